@@ -1,0 +1,1 @@
+"""The maths, as functions of tensors. Nothing here imports MMEngine or MMPretrain."""

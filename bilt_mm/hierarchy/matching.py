@@ -1,0 +1,179 @@
+"""Matching a data set's classes to the nodes of a tree, by name and never by position."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from bilt_mm.errors import ClassMatchError
+from bilt_mm.hierarchy.tree import Hierarchy
+
+ClassKey = str | Sequence[str]
+"""A name, an alias, a path of names, or a path written ``A/B`` or ``A > B``."""
+
+NO_NODE = -1
+_SHOWN = 5
+
+
+def match_classes(
+    tree: Hierarchy,
+    classes: Sequence[ClassKey],
+    class_map: Mapping[str, ClassKey] | None = None,
+    allow_missing: bool = False,
+) -> list[int]:
+    """The node of each class.
+
+    A class is looked up exactly, and failing that without regard to case, Unicode form, and the difference
+    between spaces, hyphens and underscores. A name borne by a leaf and by an inner node means the leaf if
+    the inner node is its ancestor, or if no class of the data set is an inner node.
+
+    Args:
+        tree: The tree.
+        classes: The data set's classes.
+        class_map: What the tree calls some of the classes. A path is keyed as ``A/B``.
+        allow_missing: Give ``NO_NODE`` for a class that the tree lacks, instead of an error.
+
+    Raises:
+        ClassMatchError: A class is missing or ambiguous, or two classes fall on one node unintentionally.
+    """
+    index = _Index(tree)
+    class_map = class_map or {}
+    labels = [display_name(key) for key in classes]
+    found = [index.lookup(class_map.get(label, key)) for label, key in zip(labels, classes, strict=True)]
+    leaves = [[node for node in nodes if node < tree.num_classes] for nodes in found]
+    if all(leaf_nodes for nodes, leaf_nodes in zip(found, leaves, strict=True) if nodes):
+        found = leaves
+
+    missing = [label for label, nodes in zip(labels, found, strict=True) if not nodes]
+    if missing and not allow_missing:
+        raise ClassMatchError(_missing_message(index, missing))
+    for label, nodes in zip(labels, found, strict=True):
+        if len(nodes) > 1:
+            paths = [display_name(tree.path(node)) for node in nodes[:_SHOWN]]
+            raise ClassMatchError(
+                f"Class {label!r} could be any of {', '.join(map(repr, paths))}. Name the class by its id or "
+                f"path, or give HierarchicalDataset class_map={{{label!r}: {paths[0]!r}}}."
+            )
+    matched = [nodes[0] if nodes else NO_NODE for nodes in found]
+    _refuse_collisions(tree, labels, matched, class_map)
+    return matched
+
+
+def display_name(key: ClassKey) -> str:
+    """A class key as text: a path becomes ``A/B``."""
+    return "/".join(key) if isinstance(key, list | tuple) else str(key)
+
+
+def simplified(name: str) -> str:
+    """The form in which ``Granny_Smith`` equals ``granny smith``."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+class _Index:
+    """The nodes that a key could mean."""
+
+    def __init__(self, tree: Hierarchy) -> None:
+        self.tree = tree
+
+    def lookup(self, key: ClassKey) -> list[int]:
+        if isinstance(key, list | tuple):
+            return self._by_path(key)
+        text = str(key)
+        named = self._by_name(text)
+        if named:
+            return self._without_namesake_ancestors(named)
+        path = [name for name in re.split(r"\s*>\s*" if ">" in text else "/", text) if name]
+        return self._by_path(path) if len(path) > 1 else []
+
+    @cached_property
+    def exact(self) -> dict[str, list[int]]:
+        return self._nodes_by(str)
+
+    @cached_property
+    def loose(self) -> dict[str, list[int]]:
+        return self._nodes_by(simplified)
+
+    @cached_property
+    def _children(self) -> dict[tuple[int, str], int]:
+        return {
+            edge: node for node, edge in enumerate(zip(self.tree.parents[:-1], self.tree.names, strict=False))
+        }
+
+    def _nodes_by(self, form: Callable[[str], str]) -> dict[str, list[int]]:
+        nodes = defaultdict(list)
+        for node, name in enumerate(self.tree.names[:-1]):
+            for text in {form(text) for text in (name, *self.tree.aliases.get(node, ()))}:
+                nodes[text].append(node)
+        return dict(nodes)
+
+    def _by_name(self, name: str) -> list[int]:
+        return self.exact.get(name) or self.loose.get(simplified(name), [])
+
+    def _by_path(self, path: Sequence[str]) -> list[int]:
+        """The node at this path, or else the nodes of its last name that its other names do not contradict.
+
+        So a class folder may skip a rank, or sit in a folder that the tree does not know, but
+        ``birds/crane`` is never ``machines/crane`` while the tree has ``birds``.
+        """
+        node: int | None = self.tree.root
+        for name in path:
+            node = None if node is None else self._children.get((node, name))
+        if node is not None:
+            # Tables pad a shallow class by repeating its name: Fruit/Lime is their Fruit/Lime/Lime.
+            while self.tree.leaf_counts[node] == 1 and (node, self.tree.names[node]) in self._children:
+                node = self._children[node, self.tree.names[node]]
+            return [node]
+        known_above = [set(nodes) for nodes in map(self._by_name, path[:-1]) if nodes]
+        return self._without_namesake_ancestors(
+            [
+                node
+                for node in self._by_name(path[-1])
+                if all(not nodes.isdisjoint(self.tree.ancestors[node].tolist()) for nodes in known_above)
+            ]
+        )
+
+    def _without_namesake_ancestors(self, nodes: list[int]) -> list[int]:
+        if len(nodes) < 2:
+            return nodes
+        above = set(self.tree.ancestors[[self.tree.parents[node] for node in nodes]].flatten().tolist())
+        return [node for node in nodes if node not in above]
+
+
+def _missing_message(index: _Index, missing: list[str]) -> str:
+    lines = []
+    for label in missing[:_SHOWN]:
+        name = simplified(label.rsplit("/", 1)[-1])
+        near = [index.loose[text][0] for text in difflib.get_close_matches(name, index.loose, n=3)]
+        paths = ", ".join(repr(display_name(index.tree.path(node))) for node in near)
+        lines.append(f"  {label!r}" + (f" (nearest: {paths})" if near else ""))
+    if len(missing) > _SHOWN:
+        lines.append(f"  and {len(missing) - _SHOWN:,} more")
+    return (
+        "These classes are not in the tree:\n" + "\n".join(lines) + "\nAdd them to the tree or correct their "
+        "names. HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
+    )
+
+
+def _refuse_collisions(
+    tree: Hierarchy, labels: list[str], nodes: list[int], class_map: Mapping[str, ClassKey]
+) -> None:
+    """Two classes share a node only where the user said so: in the tree's aliases, or in ``class_map``."""
+    first_label: dict[int, str] = {}
+    for label, node in zip(labels, nodes, strict=True):
+        if node == NO_NODE:
+            continue
+        if node in first_label:
+            pair = {first_label[node], label}
+            declared = not pair.isdisjoint(class_map) or pair <= {
+                tree.names[node],
+                *tree.aliases.get(node, ()),
+            }
+            if len(pair) == 1 or not declared:
+                raise ClassMatchError(
+                    f"The classes {first_label[node]!r} and {label!r} both match "
+                    f"{display_name(tree.path(node))!r}. Give each its own node and name it by id or path, or "
+                    "merge them on purpose with HierarchicalDataset's class_map=."
+                )
+        first_label[node] = label

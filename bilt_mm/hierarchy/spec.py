@@ -1,0 +1,47 @@
+"""What a config may pass as ``hierarchy=``."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from bilt_mm.errors import HierarchyError
+from bilt_mm.hierarchy.builtin import BUILTIN_TREES
+from bilt_mm.hierarchy.tree import Hierarchy
+
+HierarchySpec = Hierarchy | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def as_hierarchy(spec: HierarchySpec) -> Hierarchy:
+    """The tree that ``spec`` stands for.
+
+    Args:
+        spec: A tree; a built-in name; a file or folder; ``dict(file=..., **reader_options)``, where
+            ``path`` may stand for ``file``; ``dict(paths=[...])``; or what ``Hierarchy.to_dict`` returned.
+    """
+    if isinstance(spec, Hierarchy):
+        return spec
+    if isinstance(spec, str) and spec in BUILTIN_TREES:
+        return BUILTIN_TREES[spec]()
+    if isinstance(spec, str | os.PathLike):
+        return Hierarchy.from_file(spec)
+    if isinstance(spec, Mapping):
+        options = {key: value for key, value in spec.items() if key != "_scope_"}
+        if "format_version" in options:
+            return Hierarchy.from_dict(options)
+        if "paths" in options:
+            return Hierarchy.from_paths(**options)
+        for key in ("file", "path"):
+            if key in options:
+                return Hierarchy.from_file(options.pop(key), **options)
+    raise HierarchyError(
+        f"hierarchy={spec!r} names no tree. Give a file, dict(file=..., <reader options>), dict(paths=[...]), "
+        f"a Hierarchy, or one of {', '.join(BUILTIN_TREES)}."
+    )
+
+
+def spec_file(spec: HierarchySpec) -> str | None:
+    """The file or folder that ``spec`` reads, if any."""
+    if isinstance(spec, Mapping):
+        file = spec.get("file", spec.get("path"))
+        return None if file is None else os.fspath(file)
+    return None if isinstance(spec, Hierarchy) or spec in BUILTIN_TREES else os.fspath(spec)

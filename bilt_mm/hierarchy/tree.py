@@ -1,0 +1,331 @@
+"""The label tree."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bilt_mm.errors import HierarchyError
+from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+
+FORMAT_VERSION = 1
+UNKNOWN = -1
+"""The label of an inner node at the levels below it."""
+
+NodePath = tuple[str, ...]
+
+
+class Hierarchy:
+    """An immutable tree of labels, of any depth and shape.
+
+    Nodes are integers. The K leaves come first, so a leaf's node is its class index; inner nodes follow,
+    and the root is last. A node is its path, not its name: one name may occur under several parents.
+
+    The root has depth 0 and the deepest leaf depth H. Level h = 1..H cuts the tree at depth h, a shallower
+    leaf being repeated downward, so that every level covers every leaf. Lists over levels run coarse to
+    fine, and a level's classes are numbered in order of first appearance among the leaves.
+
+    Build one with :meth:`from_paths` or :meth:`from_file`.
+
+    Attributes:
+        parents: Each node's parent; the root is its own.
+        names: Each node's name; the root's is "root".
+        aliases: Further names of some nodes, such as WordNet ids.
+        num_classes: K.
+        depth: H.
+        level_names: A name for each level.
+
+    Example:
+        >>> tree = Hierarchy.from_paths([("dog", "husky"), ("dog", "corgi"), ("cat",)])
+        >>> tree.classes, tree.level_sizes
+        (['husky', 'corgi', 'cat'], [2, 3])
+        >>> tree.distances().tolist()
+        [[0, 1, 2], [1, 0, 2], [2, 2, 0]]
+    """
+
+    def __init__(
+        self,
+        parents: Sequence[int],
+        names: Sequence[str],
+        num_classes: int,
+        aliases: Mapping[int, Sequence[str]] | None = None,
+        level_names: Sequence[str] | None = None,
+    ) -> None:
+        self.parents = tuple(parents)
+        self.names = tuple(names)
+        self.num_classes = num_classes
+        self.num_nodes = len(self.parents)
+        self.root = self.num_nodes - 1
+        self.aliases = {node: tuple(others) for node, others in (aliases or {}).items()}
+        self.node_depths = _depths(self.parents)
+        self.depth = int(self.node_depths.max())
+        given = list(level_names or [])[: self.depth]
+        # Level names become metric keys, so they must all be there and differ.
+        usable = len(set(filter(None, given))) == self.depth
+        self.level_names = given if usable else [f"level_{h}" for h in range(1, self.depth + 1)]
+
+    @classmethod
+    def from_paths(
+        cls,
+        paths: Iterable[Sequence[str]],
+        *,
+        aliases: Mapping[NodePath, Sequence[str]] | None = None,
+        level_names: Sequence[str] | None = None,
+    ) -> Hierarchy:
+        """Build a tree from paths of names, coarse to fine and without the root, in linear time.
+
+        Classes are numbered in the order of their paths. A repeated path counts once, and a path that
+        another one continues is an inner node. Blanks at the end of a path are dropped. A blank in the
+        middle is a rank nobody knows: it becomes a node of its own, "(unranked X)" above X, which keeps
+        the ranks aligned and claims no kinship with any other blank.
+
+        Args:
+            paths: The paths.
+            aliases: Further names by which data sets may call a node, keyed by a path given in ``paths``
+                or by the start of one.
+            level_names: A name for each level, such as the header of a table.
+        """
+        trie = _Trie()
+        ends = dict.fromkeys(trie.add(path) for path in paths)
+        inner = dict.fromkeys(trie.parents[1:])
+        leaves = [node for node in ends if node not in inner]
+        if not leaves:
+            raise HierarchyError("The tree is empty: it needs at least one class.")
+        if len(leaves) > MAX_LEAVES:
+            raise HierarchyError(f"The tree has {len(leaves):,} leaves; the limit is {MAX_LEAVES:,}.")
+
+        # Numbering inner nodes from the leaves makes the result independent of where they were listed.
+        number = dict(zip(leaves, range(len(leaves)), strict=True))
+        for leaf in leaves:
+            node = trie.parents[leaf]
+            while node and node not in number:
+                number[node] = len(number)
+                node = trie.parents[node]
+        number[0] = len(number)
+        return cls(
+            parents=[number[trie.parents[node]] for node in number],
+            names=[trie.names[node] for node in number],
+            num_classes=len(leaves),
+            aliases={number[trie.find(path)]: others for path, others in (aliases or {}).items()},
+            level_names=level_names,
+        )
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Hierarchy:
+        """Read a tree from a file or a folder. docs/trees.md lists the formats and their options."""
+        from bilt_mm.hierarchy.readers import read_hierarchy  # the readers import this module
+
+        return read_hierarchy(path, **options)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Hierarchy:
+        """Rebuild a tree that :meth:`to_dict` stored."""
+        if stored.get("format_version") != FORMAT_VERSION:
+            raise HierarchyError(
+                f"The stored tree has format version {stored.get('format_version')!r}, and this release of "
+                f"bilt_mm reads version {FORMAT_VERSION}. Upgrade bilt_mm."
+            )
+        aliases = {node: others for node, *others in stored["aliases"]}
+        return cls(stored["parents"], stored["names"], stored["num_classes"], aliases, stored["level_names"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The tree as versioned plain data, fit for JSON and for safely loaded checkpoints."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "parents": list(self.parents),
+            "names": list(self.names),
+            "num_classes": self.num_classes,
+            "aliases": [[node, *others] for node, others in self.aliases.items()],
+            "level_names": list(self.level_names),
+        }
+
+    @property
+    def classes(self) -> list[str]:
+        """The leaves' names, in index order."""
+        return list(self.names[: self.num_classes])
+
+    @property
+    def level_sizes(self) -> list[int]:
+        """The number of classes at each level."""
+        return [len(nodes) for nodes in self.level_nodes]
+
+    @cached_property
+    def ancestors(self) -> Tensor:
+        """Shape (nodes, H + 1): each node's ancestor at depth 0..H, and the node itself from its depth on."""
+        parents, current = torch.tensor(self.parents), torch.arange(self.num_nodes)
+        columns = []
+        for depth in range(self.depth, -1, -1):
+            current = torch.where(self.node_depths[current] > depth, parents[current], current)
+            columns.append(current)
+        return torch.stack(columns[::-1], dim=1)
+
+    @cached_property
+    def level_nodes(self) -> list[Tensor]:
+        """For each level, the node of each of its classes."""
+        levels = []
+        for column in self.ancestors[: self.num_classes, 1:].T:
+            _, first_leaves = np.unique(column.numpy(), return_index=True)
+            levels.append(column[np.sort(first_leaves)])
+        return levels
+
+    @cached_property
+    def level_labels(self) -> Tensor:
+        """Shape (nodes, H): each node's class at every level; ``UNKNOWN`` below an inner node."""
+        columns = []
+        for level, nodes in enumerate(self.level_nodes, start=1):
+            label_of_node = torch.full((self.num_nodes,), UNKNOWN)
+            label_of_node[nodes] = torch.arange(len(nodes))
+            columns.append(label_of_node[self.ancestors[:, level]])
+        return torch.stack(columns, dim=1)
+
+    @cached_property
+    def leaf_counts(self) -> Tensor:
+        """Shape (nodes,): the number of leaves under each node; 1 for a leaf."""
+        counts = torch.bincount(self.ancestors[: self.num_classes].flatten(), minlength=self.num_nodes)
+        counts[: self.num_classes] = 1
+        return counts
+
+    def path(self, node: SupportsIndex) -> NodePath:
+        """The names from below the root down to ``node``; empty for the root."""
+        current, names = self._checked(node), []
+        while current != self.root:
+            names.append(self.names[current])
+            current = self.parents[current]
+        return tuple(reversed(names))
+
+    def node(self, key: SupportsIndex | str | Sequence[str]) -> int:
+        """The node with this index, name, alias or path. An unknown or ambiguous key is an error."""
+        from bilt_mm.hierarchy.matching import match_classes  # matching imports this module
+
+        if isinstance(key, str | Sequence):
+            return match_classes(self, [key])[0]
+        return self._checked(key)
+
+    def leaves_under(self, node: SupportsIndex | str | Sequence[str]) -> list[int]:
+        """The indices of the leaves at or under a node, in rising order."""
+        index = self.node(node)
+        under = self.ancestors[: self.num_classes, self.node_depths[index]] == index
+        return under.nonzero().flatten().tolist()
+
+    def distances(self, level: int | None = None) -> Tensor:
+        """The dense matrix D[i, j] = h − depth(lca(i, j)), 0 for i = j, of level h (default: the leaves).
+
+        This is the number of levels up to h at which i and j differ. Shape (C_h, C_h), int64.
+        """
+        level = self.depth if level is None else level
+        if not 1 <= level <= self.depth:
+            raise HierarchyError(f"There is no level {level}: the levels are 1 to {self.depth}.")
+        lineages = self.level_labels[self.level_nodes[level - 1], :level]
+        distances = torch.zeros(len(lineages), len(lineages), dtype=torch.uint8)
+        for labels in lineages.T:
+            distances += labels[:, None] != labels
+        return distances.long()
+
+    def select(self, leaves: Iterable[int]) -> Hierarchy:
+        """The tree of these leaves alone, numbered in the order given."""
+        paths = {leaf: self.path(leaf) for leaf in leaves}
+        kept = set(self.ancestors[list(paths)].flatten().tolist()) - {self.root}
+        aliases = {self.path(node): others for node, others in self.aliases.items() if node in kept}
+        return self.from_paths(paths.values(), aliases=aliases, level_names=self.level_names)
+
+    def difference(self, other: Hierarchy) -> str:
+        """In words, the first way in which ``other`` differs from this tree; empty if they are equal."""
+        if self.num_classes != other.num_classes:
+            return f"it has {other.num_classes} classes, not {self.num_classes}"
+        if self != other:
+            for leaf in range(self.num_classes):
+                ours, theirs = " > ".join(self.path(leaf)), " > ".join(other.path(leaf))
+                if self.path(leaf) != other.path(leaf):
+                    return f"its class {leaf} is {theirs!r}, not {ours!r}"
+        return ""
+
+    def __eq__(self, other: object) -> bool:
+        """Trees are equal when their classes have the same paths in the same order."""
+        return isinstance(other, Hierarchy) and (self.parents, self.names) == (other.parents, other.names)
+
+    def __hash__(self) -> int:
+        return hash((self.parents, self.names))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Hierarchy:
+        # Configs, metainfo and EMA copy whatever they hold, and a tree never changes.
+        return self
+
+    def __repr__(self) -> str:
+        return f"Hierarchy(level_sizes={self.level_sizes})"
+
+    def _checked(self, node: SupportsIndex) -> int:
+        index = operator.index(node)
+        if not 0 <= index < self.num_nodes:
+            raise HierarchyError(f"There is no node {index}: the nodes are 0 to {self.root}.")
+        return index
+
+
+class _Trie:
+    """Nodes in order of first mention; node 0 is the root."""
+
+    def __init__(self) -> None:
+        self.parents = [0]
+        self.names = ["root"]
+        self._children: dict[tuple[int, str], int] = {}
+
+    def add(self, path: Sequence[str]) -> int:
+        node = 0
+        for name in _filled(path):
+            child = self._children.setdefault((node, name), len(self.parents))
+            if child == len(self.parents):
+                self.parents.append(node)
+                self.names.append(name)
+            node = child
+        if len(self.parents) > MAX_NODES:
+            raise HierarchyError(f"The tree has more than {MAX_NODES:,} nodes, which is the limit.")
+        return node
+
+    def find(self, path: Sequence[str]) -> int:
+        node = 0
+        for name in _filled(path):
+            if (node, name) not in self._children:
+                raise HierarchyError(f"An alias is given for {tuple(path)!r}, which is not in the tree.")
+            node = self._children[node, name]
+        return node
+
+
+def _filled(path: Sequence[str]) -> list[str]:
+    """A path without trailing blanks, and with a placeholder for each other blank."""
+    if isinstance(path, str):
+        raise HierarchyError(
+            f"A path is a sequence of names, such as ('dog', 'husky'), not the text {path!r}."
+        )
+    names = ["" if name is None else str(name) for name in path]
+    if "" in names:
+        filled, below = [], ""
+        for name in reversed(names):
+            below = name or below
+            if below:
+                filled.append(name or f"(unranked {below})")
+        names = filled[::-1]
+    if not names:
+        raise HierarchyError("A path has no names.")
+    if len(names) > MAX_DEPTH:
+        raise HierarchyError(
+            f"The path to {names[-1]!r} has {len(names):,} levels; the limit is {MAX_DEPTH}."
+        )
+    return names
+
+
+def _depths(parents: Sequence[int]) -> Tensor:
+    """Each node's depth, by pointer doubling."""
+    root = len(parents) - 1
+    above = torch.tensor(parents)
+    depths = (torch.arange(len(parents)) != root).long()
+    for _ in range(MAX_DEPTH.bit_length()):
+        depths, above = depths + depths[above], above[above]
+    if depths.max() > MAX_DEPTH or (above != root).any():
+        raise HierarchyError(f"The parents form a cycle, or more than {MAX_DEPTH} levels.")
+    return depths
