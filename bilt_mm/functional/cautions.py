@@ -1,0 +1,57 @@
+"""Decision rules as *cautions*, the one form in which they are applied, calibrated and swept.
+
+A sample has S candidate answers, from specific to general. A rule has one parameter c, its caution, and
+gives each candidate the greatest c at which the sample does not pass beyond it. These numbers never fall
+along a row, and are +inf from the first candidate that covers every leaf. The answer at caution c is the
+first candidate whose number is at least c.
+"""
+
+import torch
+from torch import Tensor
+
+
+def climbing_cautions(posteriors: Tensor, specificity: Tensor) -> Tensor:
+    """Cautions (N, S) of "the first candidate whose posterior reaches c". Both inputs are (N, S)."""
+    return _finished(posteriors, specificity)
+
+
+def reward_cautions(posteriors: Tensor, specificity: Tensor) -> Tensor:
+    """Cautions (N, S) of "the candidate with the largest (sIG + c) × posterior". Both inputs are (N, S).
+
+    Candidate s beats a more general one, u, until c = P_s (sIG_s − sIG_u) / (P_u − P_s) − sIG_u, and the
+    best candidate is the first that beats all later ones. Where P_u ≤ P_s this holds for c ≥ 0 only.
+    """
+    loss = specificity[:, :, None] - specificity[:, None, :]
+    gain = (posteriors[:, None, :] - posteriors[:, :, None]).clamp(min=1e-30)
+    crossings = posteriors[:, :, None] * loss / gain - specificity[:, None, :]
+    return _finished(crossings.masked_fill(loss <= 0, torch.inf).amin(dim=2), specificity)
+
+
+def answer_steps(cautions: Tensor, caution: Tensor | float) -> Tensor:
+    """Shape (N, 1): the column of each sample's answer."""
+    return (cautions[:, :-1] < caution).long().sum(dim=1, keepdim=True)
+
+
+def sweep(cautions: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The total value of all samples' answers at every caution, from one sort.
+
+    Args:
+        cautions: Shape (N, S).
+        values: Shape (N, S, V): V values of each candidate.
+
+    Returns:
+        Rising cautions (M,), the first being −inf, and the totals (M, V) just above each.
+    """
+    passed = cautions[:, :-1] < torch.inf
+    points, order = cautions[:, :-1][passed].sort(stable=True)
+    points = torch.cat([points.new_full((1,), -torch.inf), points])
+    totals = torch.cat([values[:, 0].sum(dim=0, keepdim=True), values.diff(dim=1)[passed][order]]).cumsum(0)
+    last_of_ties = torch.cat([points[:-1] != points[1:], passed.new_ones(1)])
+    return points[last_of_ties], totals[last_of_ties]
+
+
+def _finished(limits: Tensor, specificity: Tensor) -> Tensor:
+    limits = limits.masked_fill(specificity <= specificity[:, -1:], torch.inf)
+    # A running maximum; ONNX has no cummax.
+    steps = torch.arange(limits.shape[1], device=limits.device)
+    return torch.where(steps[:, None] >= steps, limits[:, None, :], -torch.inf).amax(dim=2)

@@ -1,0 +1,48 @@
+"""Split-conformal choice of a rule's caution."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bilt_mm.functional.cautions import sweep
+
+
+def conformal_scores(cautions: Tensor, correct: Tensor) -> Tensor:
+    """Shape (N,), rising: the k-th is the least caution just above which k of the samples are correct.
+
+    Along a path a correct answer stays correct, so these are the samples' sorted conformal scores: the
+    caution of the highest wrong node, or −inf where the leaf is right. Both inputs are (N, S).
+    """
+    points, totals = sweep(cautions, correct[:, :, None].long())
+    most_so_far = totals[:, 0].cummax(dim=0).values
+    return points[torch.searchsorted(most_so_far, torch.arange(1, len(cautions) + 1))]
+
+
+def conformal_rank(samples: int, target: float, delta: float | None = None) -> int:
+    """How many of n samples must be correct; n + 1 if no number will do.
+
+    k = ceil((n + 1) · target) gives the target on average. With ``delta``, k is the least for which
+    P(Beta(k, n + 1 − k) < target) = P(Binomial(n, target) ≥ k) ≤ δ.
+    """
+    if delta is None:
+        # Keeps a product such as 100 × 0.55 from rounding up past the whole number that it is.
+        return math.ceil((samples + 1) * target * (1 - 1e-14))
+    hits = torch.arange(samples + 1, dtype=torch.float64)
+    misses = samples - hits
+    log_ways = math.lgamma(samples + 1) - (hits + 1).lgamma() - (misses + 1).lgamma()
+    chances = (log_ways + hits * math.log(target) + misses * math.log1p(-target)).exp()
+    return max(1, int((chances.flip(0).cumsum(dim=0) > delta).sum()))
+
+
+def samples_needed(target: float, delta: float | None = None) -> int:
+    """The least n for which :func:`conformal_rank` is at most n."""
+    bound = target / (1 - target) if delta is None else math.log(delta) / math.log(target)
+    return max(1, math.ceil(bound - 1e-9))
+
+
+def conformal_caution(scores: Tensor, target: float, delta: float | None = None) -> Tensor:
+    """The caution just above the k-th of the sorted ``scores``; +inf if there are too few."""
+    never = scores.new_tensor(torch.inf)
+    rank = conformal_rank(len(scores), target, delta)
+    return never if rank > len(scores) else scores[rank - 1].nextafter(never)

@@ -1,0 +1,98 @@
+"""Sums of leaf probabilities over a tree's nodes, and over the rings round a leaf."""
+
+import torch
+from torch import Tensor, nn
+
+from bilt_mm.functional.fallback_scores import specificities
+from bilt_mm.hierarchy import Hierarchy
+
+TINY = 1e-30
+"""Stands in for a probability of 0, so that logarithms and quotients stay finite."""
+
+
+def centred(logits: Tensor) -> Tensor:
+    """Logits (N, K) less their row's maximum, in float32. Float64 is subtracted before it is rounded."""
+    logits = logits if logits.dtype == torch.float64 else logits.float()
+    return (logits - logits.amax(dim=1, keepdim=True)).float()
+
+
+def running_posteriors(ring_posteriors: Tensor) -> Tensor:
+    """Each ancestor's posterior, (N, R): the running sum of its rings, scaled so that the root's is 1."""
+    sums = ring_posteriors.cumsum(dim=1)
+    return sums / sums[:, -1:]
+
+
+class Rings(nn.Module):
+    """The index tables of a tree, all linear in its size, and the sums that they serve.
+
+    A *slot* is a class of one level. The K leaves come first, then each coarser level, and the root is
+    last. A leaf's *path* has R = H + 1 steps from itself to the root; a shallow leaf repeats at its start.
+    Ring 0 is the leaf, and ring r the leaves that step r adds, which are those at distance r.
+
+    Attributes:
+        path_nodes: Shape (K, R): the nodes on each leaf's path.
+        path_slots: Shape (K, R): their slots.
+        ring_columns: Shape (K, R): where :meth:`ring_masses` puts each ring.
+        ring_sizes: Shape (K, R): the number of leaves in each ring; 0 above an only child.
+        specificity: Shape (nodes,): sIG.
+    """
+
+    parent_labels: Tensor
+    path_nodes: Tensor
+    path_slots: Tensor
+    ring_columns: Tensor
+    ring_sizes: Tensor
+    specificity: Tensor
+
+    def __init__(self, tree: Hierarchy) -> None:
+        super().__init__()
+        leaves = tree.num_classes
+        self.sizes = [*tree.level_sizes[::-1], 1]
+        self.num_slots = sum(self.sizes)
+        labels = nn.functional.pad(tree.level_labels[:leaves].flip(1), (0, 1))
+        path_slots = labels + torch.tensor([0, *self.sizes[:-1]]).cumsum(dim=0)
+        parent_labels = torch.zeros(self.num_slots - 1, dtype=torch.long)
+        parent_labels[path_slots[:, :-1]] = labels[:, 1:]
+        path_nodes = tree.ancestors[:leaves].flip(1)
+        tables = {
+            "parent_labels": parent_labels,
+            "path_nodes": path_nodes,
+            "path_slots": path_slots,
+            "ring_columns": torch.cat([path_slots[:, :1], path_slots[:, :-1] + leaves], dim=1),
+            "ring_sizes": tree.leaf_counts[path_nodes].diff(prepend=path_nodes.new_zeros(leaves, 1)),
+            "specificity": specificities(tree).float(),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    def slot_masses(self, probabilities: Tensor) -> Tensor:
+        """Shape (N, slots): the sum of the probabilities (N, K) under each slot."""
+        levels = [probabilities]
+        for parents, size in zip(self.parent_labels.split(self.sizes[:-1]), self.sizes[1:], strict=True):
+            levels.append(_sum_by_parent(levels[-1], parents, size))
+        return torch.cat(levels, dim=1)
+
+    def ring_masses(self, probabilities: Tensor) -> Tensor:
+        """Shape (N, K + slots − 1): each leaf's probability, then the mass of each slot's siblings."""
+        level, columns = probabilities, [probabilities]
+        for parents, size in zip(self.parent_labels.split(self.sizes[:-1]), self.sizes[1:], strict=True):
+            above = _sum_by_parent(level, parents, size)
+            family = above.index_select(1, parents)
+            # Subtracting a child that holds nearly all of the mass would leave only rounding error.
+            dominant = level > 0.75 * family
+            others = _sum_by_parent(level.masked_fill(dominant, 0), parents, size)
+            columns.append(torch.where(dominant, others.index_select(1, parents), family - level))
+            level = above
+        return torch.cat(columns, dim=1)
+
+    def around(self, probabilities: Tensor, start: Tensor) -> Tensor:
+        """Shape (N, R): the mass of each ring round the leaves ``start`` (N,)."""
+        return self.ring_masses(probabilities).gather(1, self.ring_columns[start])
+
+    def ring_of(self, start: Tensor, leaves: Tensor) -> Tensor:
+        """The ring round ``start`` in which ``leaves`` lie. The two broadcast."""
+        return (self.path_nodes[start] != self.path_nodes[leaves]).sum(dim=-1)
+
+
+def _sum_by_parent(level: Tensor, parents: Tensor, size: int) -> Tensor:
+    return level.new_zeros(level.shape[0], size).scatter_add(1, parents.expand_as(level), level)

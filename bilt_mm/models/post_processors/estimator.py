@@ -1,0 +1,43 @@
+"""The part in which the methods differ: from logits to candidate answers and their posteriors."""
+
+from torch import Tensor, nn
+
+from bilt_mm.functional.rings import Rings
+from bilt_mm.hierarchy import Hierarchy
+
+Summary = dict[str, Tensor]
+"""What a method needs to know of some samples, one row for each."""
+
+
+class Estimator(nn.Module):
+    """``estimate(summarize(logits, start))`` serves calibration and prediction alike.
+
+    Fitted values are persistent buffers. Nothing but :meth:`fit` may branch on data, so that the rest
+    exports to ONNX, or multiply matrices, which autocast would round.
+    """
+
+    learns = False
+    """Whether :meth:`fit` does anything, so that its samples cannot also set the caution."""
+
+    def __init__(self, tree: Hierarchy) -> None:
+        super().__init__()
+        self.rings = Rings(tree)
+        # About how many numbers one sample takes while it is worked on.
+        self.row_cost = self.rings.num_slots + (tree.depth + 1) ** 2
+
+    def summarize(self, logits: Tensor, start: Tensor) -> Summary:
+        """Reduce logits (N, K) and starting leaves (N,), without using fitted values."""
+        raise NotImplementedError
+
+    def fit(self, summary: Summary, labels: Tensor) -> None:
+        """Learn from N ≥ 1 samples and their true leaves."""
+
+    def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        """Candidate nodes (N, S) from specific to general, and their posteriors (N, S)."""
+        raise NotImplementedError
+
+    def path_through(
+        self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A path (N, R) through each answer, with its posteriors: the candidates, if they form one."""
+        return nodes, posteriors
