@@ -1,0 +1,56 @@
+"""What the words of a column's heading say about the column."""
+
+import re
+
+LINNAEAN_RANKS = ["kingdom", "phylum", "class", "order", "family", "genus", "species"]
+
+_RANK = re.compile(
+    r"(sub|super|infra)*(domain|kingdom|phylum|division|class(es)?|order|family|tribe|genus|species|taxon"
+    r"|categor(y|ies)|group|type|kind|level|rank|tier|label|name|variety|variant|breed|cultivar|department"
+    r"|section|segment|product|item|manufacturer|make|brand|model|series|style|genre|topic|node)"
+    r"|l|lvl|coarse|mid|middle|medium|fine|top|leaf|(grand)?parent|child|scientific|latin|epithet"
+)
+_QUALIFIER = re.compile(r"sub|super|main|broad|grained|specific|primary|secondary|first|second|third|of")
+# As likely to be a group's name as a heading.
+_SUBJECT = re.compile(r"animal|bird|plant|food|fruit|vehicle|object|colou?r|crop|disease|material")
+_REMARK = re.compile(
+    r"(note|comment|remark|description|count|image|photo|sample|url|link|date|source|author)s?"
+    r"|total|status|added|updated|created|frequency|weight"
+)
+_IDENTIFIER = re.compile(
+    r"id|idx|index|uuid|wnid|code|key|no|nr|num|number|unnamed|common|vernacular|english|alias|synonyms?"
+    r"|folder|file|filename|path"
+)
+
+
+def words(heading: str) -> list[str]:
+    """``taxonID_2`` gives ``taxon`` and ``id``."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
+
+
+def is_heading(text: str) -> bool:
+    """Whether the text is made of words that head columns."""
+    return _made_of(text, _RANK, _REMARK, _IDENTIFIER) or text == "#"
+
+
+def names_rank(heading: str) -> bool:
+    return _made_of(heading, _RANK)
+
+
+def names_subject(heading: str) -> bool:
+    return bool(_SUBJECT.fullmatch(heading.casefold()))
+
+
+def names_remark(heading: str) -> bool:
+    """Whether the column holds notes, counts or the like."""
+    return any(map(_REMARK.fullmatch, words(heading))) and not any(map(_RANK.fullmatch, words(heading)[-1:]))
+
+
+def names_identifier(heading: str) -> bool:
+    """Whether the column holds ids or second names."""
+    return heading == "#" or any(map(_IDENTIFIER.fullmatch, words(heading)))
+
+
+def _made_of(text: str, *vocabularies: re.Pattern[str]) -> bool:
+    telling = [word for word in words(text) if not (_QUALIFIER.fullmatch(word) or _SUBJECT.fullmatch(word))]
+    return bool(telling) and all(any(known.fullmatch(word) for known in vocabularies) for word in telling)
