@@ -54,7 +54,9 @@ class HistogramEstimator(Estimator):
         prior = paths.flatten().bincount(minlength=slots)[:, None] / len(paths)
         positive = prior * under / under.sum(dim=1, keepdim=True).clamp(min=1)
         negative = (1 - prior) * outside / outside.sum(dim=1, keepdim=True).clamp(min=1)
-        self.posteriors.copy_(positive / (positive + negative).clamp(min=TINY))
+        # Bins without a counter-example would all tie at 1, and no threshold could then meet a high target.
+        doubt = (outside == 0) * 1e-3 / under.clamp(min=1)
+        self.posteriors.copy_(positive / (positive + negative).clamp(min=TINY) * (1 - doubt))
 
     def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
         slots, nodes = self.rings.path_slots[summary["start"]], self.rings.path_nodes[summary["start"]]

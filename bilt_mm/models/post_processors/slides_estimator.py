@@ -1,5 +1,7 @@
 """Our reading of the estimator in the slides of Davis, Liang, Enouen and Ilin, who do not name theirs."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +14,9 @@ from bilt_mm.models.post_processors.estimator import Estimator, Summary
 
 MAX_CLASSES = 2_000
 """Fitting keeps every logit, and solves a regression over all samples for each leaf and ring."""
-BLOCK_NUMBERS = 2**18
+BLOCK_NUMBERS = 2**16
+"""Leaves are fitted together in blocks small enough to stay in the cache."""
+MAX_RESTARTS = 20
 BIAS_PENALTY = 1e-3
 """Keeps the bias finite for a ring that no sample falls in."""
 
@@ -49,8 +53,8 @@ class SlidesEstimator(Estimator):
         leaves, rings = self.rings.ring_sizes.shape
         for block in torch.arange(leaves).split(max(1, BLOCK_NUMBERS // (len(labels) * rings))):
             features = self._features(summary["ring_logits"][:, self.rings.ring_columns[block]], block)
-            truths = F.one_hot(self.rings.ring_of(block[:, None], labels), rings)
-            self.weights[block] = _regressions(features.transpose(0, 1), truths.float())
+            truths = self.rings.ring_of(block[:, None, None], labels) == torch.arange(rings)[:, None]
+            self.weights[block] = _regressions(features.transpose(0, 1), truths)
 
     def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
         ring_logits, start = summary["ring_logits"], summary["start"]
@@ -71,21 +75,29 @@ class SlidesEstimator(Estimator):
 
 
 def _regressions(features: Tensor, truths: Tensor) -> Tensor:
-    """Weights (B, R, F) of B × R logistic regressions, from features (B, N, F) and truths (B, N, R)."""
-    samples, width = features.shape[1:]
-    penalty = torch.tensor([1.0] * (width - 1) + [BIAS_PENALTY], dtype=torch.float64)
-    # Ring logits are strongly correlated. L-BFGS takes far fewer steps on whitened ones.
-    stacked = torch.cat([features.double() / 4, penalty.sqrt().diag().expand(len(features), -1, -1)], dim=1)
-    unwhiten = torch.linalg.qr(stacked, mode="r").R.inverse() * samples**0.5
-    whitened = (features.double() @ unwhiten).float()
-    # A rare ring's loss is flatter, by about the variance of its label.
-    share = (truths.sum(dim=1, keepdim=True) + 1) / (samples + 2)
-    scale = (share * (1 - share) * 16).rsqrt()
+    """Weights (B, R, F) of B × R logistic regressions, from features (B, N, F) and truths (B, R, N)."""
+    features = features.double().contiguous()
+    penalty = features.new_tensor([1.0] * (features.shape[2] - 1) + [BIAS_PENALTY])
+    pulls = truths.double() @ features
+    products = (features[..., :, None] * features[..., None, :]).flatten(2)
 
-    def loss(scaled: Tensor) -> Tensor:
-        weights = scaled * scale
-        misfit = F.binary_cross_entropy_with_logits(whitened @ weights, truths, reduction="sum")
-        return (misfit + (penalty[:, None] * (unwhiten @ weights.double()) ** 2).sum() / 2) / samples
+    def loss(origin: Tensor, unwhiten: Tensor, step: Tensor) -> Tensor:
+        weights = origin + (unwhiten @ step)[..., 0]
+        misfit = F.softplus(weights @ features.mT).sum() - (weights * pulls).sum()
+        return misfit + (penalty * weights**2).sum() / 2
 
-    (scaled,) = minimise(loss, torch.zeros(len(features), width, truths.shape[2]), steps=60, tolerance=1e-4)
-    return (unwhiten @ (scaled * scale).double()).mT.float()
+    weights = torch.zeros_like(pulls)
+    weights[:, :, -1] = ((truths.sum(dim=2) + 0.5) / (truths.shape[2] + 1)).logit()
+    # Ring logits are strongly correlated and most rings rare, on which L-BFGS alone crawls. So it is
+    # restarted in coordinates in which the curvature so far is the identity.
+    for _ in range(MAX_RESTARTS):
+        chances = (weights @ features.mT).sigmoid()
+        curvature = ((chances * (1 - chances)) @ products).unflatten(2, (len(penalty), -1))
+        curvature += (penalty + 1e-12 * curvature.diagonal(dim1=2, dim2=3)).diag_embed()
+        unwhiten = torch.linalg.cholesky(curvature, upper=True).inverse()
+        no_step = torch.zeros_like(weights)[..., None]
+        (step,) = minimise(partial(loss, weights, unwhiten), no_step, steps=4, tolerance=0.01)
+        weights = weights + (unwhiten @ step)[..., 0]
+        if step.abs().max() < 0.3:
+            break
+    return weights.float()
