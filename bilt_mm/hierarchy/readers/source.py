@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +21,8 @@ _REFUSED_SUFFIXES = {
     (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"): "Workbooks are not read. Save the sheet as CSV (UTF-8).",
     (".gz", ".xz", ".bz2", ".zip", ".tar"): "Archives are not read. Unpack it first.",
 }
-# "#1" may be a name and "#,group,class" a header.
-COMMENT = re.compile(r"\s*#(?![\d,;\t])")
+# "#1" may be a name and "#,group,class" a header. Backticks fence text copied from Markdown.
+COMMENT = re.compile(r"\s*(#(?![\d,;\t]|N/A)|```)")
 
 
 class Source:
@@ -64,8 +65,9 @@ class Source:
             raise self.error(f"It cannot be read as a file: {error.strerror}.") from None
         if "\0" in text:
             raise self.error(f"This is not {self.encoding} text: it holds NUL bytes. {remedy}")
-        # Some encodings leave the byte-order mark in, and joined files have one at each seam.
-        return text.replace("\ufeff", "")
+        # Differences that nobody can see would split one group into two.
+        visible = text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ")
+        return unicodedata.normalize("NFC", visible)
 
     @cached_property
     def raw_lines(self) -> list[str]:
