@@ -108,6 +108,9 @@ def _evident_parent_column(source: Source, rows: Rows) -> int:
     pairs = {row for row in rows.values() if len(row) == 2 and row[0] and row[0] != row[1]}
     _, *ends = count_links(pairs)
     narrow = ends.index(min(ends))
+    holds_root = [any(pair[at].casefold() == "root" for pair in pairs) for at in (0, 1)]
+    if ends[0] == ends[1] and sum(holds_root) == 1:
+        return holds_root.index(True)
     children_once = len({pair[1 - narrow] for pair in pairs}) == len(pairs)
     if min(ends) == 0 or (min(ends) < max(ends) and (min(ends) == 1 or children_once)):
         return narrow

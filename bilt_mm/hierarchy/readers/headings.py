@@ -9,8 +9,9 @@ _RANK = re.compile(
     r"|categor(y|ies)|group|type|kind|level|rank|tier|label|name|variety|variant|breed|cultivar|department"
     r"|section|segment|product|item|manufacturer|make|brand|model|series|style|genre|topic|node)"
     r"|l|lvl|coarse|mid|middle|medium|fine|top|leaf|(grand)?parent|child|scientific|latin|epithet"
+    r"|sub|super|col|column"
 )
-_QUALIFIER = re.compile(r"sub|super|main|broad|grained|specific|primary|secondary|first|second|third|of")
+_QUALIFIER = re.compile(r"main|broad|grained|specific|primary|secondary|first|second|third|of")
 # As likely to be a group's name as a heading.
 _SUBJECT = re.compile(r"animal|bird|plant|food|fruit|vehicle|object|colou?r|crop|disease|material")
 _REMARK = re.compile(
@@ -35,6 +36,19 @@ def is_heading(text: str) -> bool:
 
 def names_rank(heading: str) -> bool:
     return _made_of(heading, _RANK)
+
+
+def names_top_rank(heading: str) -> bool:
+    return bool(re.fullmatch(r"group|top|coarse|super.*|kingdom|(level|l)[ _]?[01]", heading.casefold()))
+
+
+def heads_list(text: str) -> bool:
+    """Whether a line on its own is a heading. Few words are: "date" and "top" are classes too."""
+    return bool(
+        re.fullmatch(
+            r"(class|label|category|species|leaf|path|lineage)([ _]?name)?|name|level[ _]?1", text.casefold()
+        )
+    )
 
 
 def names_subject(heading: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 
 from bilt_mm.hierarchy.readers.cells import sample
-from bilt_mm.hierarchy.readers.headings import is_heading
+from bilt_mm.hierarchy.readers.headings import heads_list, names_rank
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
@@ -34,8 +34,12 @@ def read_path_lines(source: Source, *, separator: str | None = None, header: boo
             aliases[names] = [identifier]
 
     first = next(iter(paths), ())
-    if header is None and len(paths) > 1 and all(map(is_heading, first)):
-        header = sum(path[0] == first[0] for path in paths) == 1
+    if header is None and len(paths) > 1 and sum(path[0] == first[0] for path in paths) == 1:
+        header = all(map(names_rank, first)) if len(first) > 1 else heads_list(first[0])
+        if not header and len(first) == 1 and " " in first[0] and paths[first] + 1 not in lines:
+            raise source.error(
+                f"{first[0]!r} could be a title or a class. Give header=True or header=False.", paths[first]
+            )
     if header:
         paths.pop(first, None)
         aliases.pop(first, None)

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -82,6 +82,13 @@ class Source:
         stripped = enumerate(map(str.strip, self.raw_lines), start=1)
         return {number: line for number, line in stripped if line and not COMMENT.match(line)}
 
+    def check_leaves(self, paths: Collection[NodePath]) -> None:
+        """Refuse too many leaves before any time goes into building the tree."""
+        if len(paths) > MAX_LEAVES:
+            inner = {path[:depth] for path in paths for depth in range(1, len(path))}
+            if len(set(paths) - inner) > MAX_LEAVES:
+                raise self.error(f"The tree has more than {MAX_LEAVES:,} leaves, which is the limit.")
+
     def tree(
         self,
         paths: Mapping[NodePath, int | None],
@@ -92,8 +99,7 @@ class Source:
         for path, line in paths.items():
             if len(path) > MAX_DEPTH:
                 raise self.error(f"A path has {len(path):,} levels; the limit is {MAX_DEPTH}.", line)
-        if len(paths) > MAX_LEAVES and len(paths.keys() - {path[:-1] for path in paths}) > MAX_LEAVES:
-            raise self.error(f"The tree has more than {MAX_LEAVES:,} leaves, which is the limit.")
+        self.check_leaves(paths)
         try:
             return Hierarchy.from_paths(paths, aliases=aliases, level_names=level_names)
         except HierarchyError as error:

@@ -30,10 +30,13 @@ def read_table(
     headings, rows = split_header(source, read_rows(source, delimiter), header, wanted)
     if not rows:
         raise source.error("The tree is empty: there is no row below the header.")
-    _refuse_total(source, rows)
+    _refuse_footer(source, rows)
     if missing:
         blank = set(map(str, as_list(missing)))
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
+
+    if columns is None and alias_columns is None:
+        source.check_leaves(rows.values())
 
     widest = max(rows, key=lambda line: len(rows[line]))
     width = max(len(headings), len(rows[widest]))
@@ -110,10 +113,12 @@ def _refuse_missing_marks(source: Source, lineages: Rows) -> None:
             )
 
 
-def _refuse_total(source: Source, rows: Rows) -> None:
+def _refuse_footer(source: Source, rows: Rows) -> None:
     line = max(rows)
     name, *rest = rows[line]
-    if _TOTAL.fullmatch(name) and not any(map(str.isalpha, "".join(rest))):
+    is_total = _TOTAL.fullmatch(name) and not any(map(str.isalpha, "".join(rest)))
+    is_note = not rest and ": " in name and line - 1 not in rows and len(rows) > 1
+    if is_total or is_note:
         raise source.error(
-            f"{name!r} looks like a sheet's total. Remove the row, or start it with '# '.", line
+            f"{name!r} looks like a total or a note. Remove the row, or start it with '# '.", line
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from bilt_mm.hierarchy.readers import headings
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
@@ -41,8 +42,7 @@ def find_columns(source: Source, wanted: Columns | None, header: Row, width: int
 def evident_ranks(source: Source, header: Row, rows: Rows, taken: Sequence[int]) -> list[int]:
     """The columns that are ranks, apart from those ``taken``. A column in doubt is an error."""
     distinct = list(dict.fromkeys(rows.values()))
-    width = max(map(len, distinct))
-    cells = {at: [cell(row, at) for row in distinct] for at in range(width) if at not in taken}
+    cells = {at: column for at, column in enumerate(zip_longest(*distinct, fillvalue="")) if at not in taken}
     used = [at for at in cells if any(cells[at])]
     # An empty column between two ranks is a rank that nobody filled in, unless the header leaves it out too.
     ranks = [at for at in cells if at in used or (used and at > used[0] and (not header or cell(header, at)))]
@@ -87,7 +87,7 @@ def evident_ranks(source: Source, header: Row, rows: Rows, taken: Sequence[int])
 
     first, second, last = ranks[0], ranks[1], ranks[-1]
     paths = count_paths(ranks)
-    if paths > 2 and count_paths([first]) == paths:
+    if paths > 2 and count_paths([first]) == paths and not headings.names_top_rank(cell(header, first)):
         if any(not _unique(cells[at]) for at in ranks[1:]):
             falling = len(set(cells[last])) <= len(set(cells[second])) and not _numeric(cells[first])
             reason = "it differs in every row, while a later column repeats"
@@ -96,20 +96,21 @@ def evident_ranks(source: Source, header: Row, rows: Rows, taken: Sequence[int])
             raise doubt(first, reason, ranks[::-1] if falling else ranks[1:finest])
         if _numeric(cells[first]) and not _numeric(cells[second]):
             raise doubt(first, "it holds another number in every row", ranks[1:])
-    if count_paths(ranks[:-1]) == paths and not headings.names_rank(cell(header, last)):
+    if not headings.names_rank(cell(header, last)) and count_paths(ranks[:-1]) == paths:
         counts = _numeric(cells[last]) and not _numeric(cells[ranks[-2]])
         repeats = paths > 2 and not _unique(cells[last])
         # Without a header, a mostly empty last column is what a ragged tree looks like.
         idle = paths >= _MANY_ROWS and bool(header or all(cells[last]))
-        if (counts or repeats or idle) and cells[last] != cells[ranks[-2]]:
+        after_ranks = headings.names_rank(cell(header, ranks[-2]))
+        if (counts or repeats or idle or after_ranks) and cells[last] != cells[ranks[-2]]:
             raise doubt(last, "it tells no two rows apart", ranks[:-1])
     return ranks
 
 
-def _unique(cells: list[str]) -> bool:
+def _unique(cells: Row) -> bool:
     filled = list(filter(None, cells))
     return len(set(filled)) == len(filled)
 
 
-def _numeric(cells: list[str]) -> bool:
+def _numeric(cells: Row) -> bool:
     return any(cells) and all(map(_NUMBER.fullmatch, filter(None, cells)))

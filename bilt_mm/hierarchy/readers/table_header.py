@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
-from bilt_mm.hierarchy.readers.headings import is_heading, names_subject
+from bilt_mm.hierarchy.readers.headings import heads_list, is_heading, names_rank, names_subject
 from bilt_mm.hierarchy.readers.source import Source
 
 _TITLE_ROWS = 20
@@ -49,8 +49,10 @@ def split_header(
 
 def reads_as_header(row: Row) -> bool:
     """Whether most of the cells are words that head columns."""
-    headings = sum(map(is_heading, row))
-    return headings > 0 and 2 * (headings + sum(map(names_subject, row))) > _filled(row)
+    if _filled(row) == 1:
+        return heads_list(row[-1])
+    subjects = sum(map(names_subject, row)) if any(map(names_rank, row)) else 0
+    return 2 * (sum(map(is_heading, row)) + subjects) > _filled(row)
 
 
 def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
@@ -65,7 +67,7 @@ def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
             return line
 
     row = rows[wide]
-    if _filled(row) == 1 or len(rows) == 1:
+    if len(rows) == 1 or (_filled(row) == 1 and not names_rank(row[-1])):
         return None
     if wide > first and " " in rows[first][0] and wide - 1 not in rows:
         raise source.error(
