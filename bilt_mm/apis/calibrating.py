@@ -1,0 +1,152 @@
+"""Fitting a post-processor behind a trained classifier."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.dist import barrier
+from mmengine.runner import Runner
+from mmpretrain.registry import DATASETS, MODELS
+
+from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
+from bilt_mm.apis.running import build_test_runner
+from bilt_mm.datasets.overlap import shared_images
+from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.progress import ProgressHook
+from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.errors import CalibrationError
+from bilt_mm.evaluation.calibration_collector import CalibrationCollector
+from bilt_mm.files import atomic_path, require_new
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.calibration import CALIBRATION_KEY, Calibration
+from bilt_mm.models.fallback import Fallback
+from bilt_mm.models.post_processors import PostProcessor
+
+DEFAULT_TYPE = "GeneralizedLogitPostProcessor"
+DEFAULT_TARGET_ACCURACY = 0.95
+# A few identical pictures occur across the splits of many published data sets.
+_TOLERATED_OVERLAP = 0.01
+
+
+def calibrate(
+    cfg: Config,
+    checkpoint: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    tta: bool = False,
+    amp: bool = False,
+) -> Path:
+    """Fit ``cfg.post_processor`` on the validation set, and write a checkpoint that needs nothing else.
+
+    Args:
+        cfg: The config. ``post_processor`` may be left out or be partial; a ``calibration_dataloader`` takes
+            the place of ``val_dataloader``.
+        checkpoint: The trained model, which is not changed.
+        out: The new checkpoint, which must not exist. By default ``<checkpoint>_calibrated.pth``.
+        tta: Average over views, as the tests will.
+        amp: Use mixed precision.
+
+    Returns:
+        The path of the new checkpoint.
+    """
+    source = Path(checkpoint)
+    folder = source.parent if source.is_file() else Path(cfg.work_dir)
+    target = require_new(out or folder / f"{source.stem}_calibrated.pth")
+    stored = read_checkpoint(checkpoint)
+    stored_tree = stored_outputs(stored).tree
+    cfg = copy.deepcopy(cfg)
+    adopt_stored_tree(cfg, stored_tree, always=False)
+
+    runner = logits_runner(cfg, checkpoint, "val", tta, amp)
+    hook = HierarchyHook.install(runner)
+    post_processor = _build_post_processor(cfg.get("post_processor") or {}, hook.tree or stored_tree)
+    collector = CalibrationCollector(post_processor, hook.classifier, tta)
+    runner.test_evaluator.metrics.append(collector)
+    # On every rank, since some of MMPretrain's data sets wait for the others while they are built.
+    _warn_of_overlap(cfg, runner)
+    runner.test()
+
+    if collector.calibration is not None:
+        with atomic_path(target) as path:
+            torch.save(_calibrated(stored, collector.calibration, cfg), path)
+        runner.logger.info(f"Wrote {target}, which answers by {post_processor}.")
+    barrier()
+    return target
+
+
+def logits_runner(
+    cfg: Config, checkpoint: str | os.PathLike[str], split: str, tta: bool = False, amp: bool = False
+) -> Runner:
+    """A Runner without metrics, whose ``test()`` gives ``pred_logits`` to the samples of "val" or "test"."""
+    loader = cfg.get(f"{split}_dataloader")
+    if split == "val":
+        loader = cfg.get("calibration_dataloader") or loader
+    if not loader:
+        raise CalibrationError(
+            f"The config has no {split}_dataloader. Calibration needs images that the model was not trained on; "
+            "HeldOutSplit can hold some out."
+        )
+    cfg = copy.deepcopy(cfg)
+    cfg.test_dataloader, cfg.test_cfg, cfg.post_processor = loader, cfg.get("test_cfg") or {}, None
+    cfg.test_evaluator = cfg.get("test_evaluator") or []
+    runner = build_test_runner(cfg, checkpoint, tta=tta, amp=amp)
+    runner.register_hook(_LogitsHook("Calibration set" if split == "val" else "Test set"))
+    runner._test_evaluator = []
+    return runner
+
+
+class _LogitsHook(ProgressHook):
+    """Sets aside any calibration that the checkpoint came with, before ``HierarchyHook`` looks for one."""
+
+    def before_test(self, runner: Runner) -> None:
+        Fallback.attach(HierarchyHook.install(runner).classifier, None)
+
+
+def _build_post_processor(options: dict[str, Any], tree: Hierarchy | None) -> PostProcessor:
+    options = {"type": DEFAULT_TYPE, "hierarchy": tree} | {k: v for k, v in options.items() if v is not None}
+    if options["hierarchy"] is None:
+        raise CalibrationError("Neither the config nor the checkpoint has a tree. Name one with --tree FILE.")
+    if "confidence" not in options:
+        options.setdefault("target_accuracy", DEFAULT_TARGET_ACCURACY)
+    return MODELS.build(options)
+
+
+def _warn_of_overlap(cfg: Config, runner: Runner) -> None:
+    dataset = runner.test_dataloader.dataset
+    consequences = {
+        "train": "the model is too sure of those, so the goal will be missed on new images",
+        "test": "a test on those will look better than new images would",
+    }
+    for split, consequence in consequences.items():
+        if not cfg.get(f"{split}_dataloader"):
+            continue
+        try:
+            shared = shared_images(dataset, DATASETS.build(_buildable(cfg[f"{split}_dataloader"].dataset)))
+        except (OSError, ValueError, RuntimeError, AssertionError) as error:
+            runner.logger.info(
+                f"The {split} set cannot be read, so it is not compared with this one: {error}"
+            )
+            continue
+        if shared > _TOLERATED_OVERLAP * len(dataset):
+            runner.logger.warning(
+                f"{shared:,} of the {len(dataset):,} calibration images are also {split} data: {consequence}. "
+                "Calibrate on images of their own; HeldOutSplit can hold some out."
+            )
+
+
+def _buildable(dataset: Any) -> Any:
+    """The images do not depend on the tree, which a wrapper may leave to the head."""
+    is_wrapper = dataset["type"] == "HierarchicalDataset" and "hierarchy" not in dataset
+    return dataset["dataset"] if is_wrapper else dataset
+
+
+def _calibrated(checkpoint: dict[str, Any], calibration: Calibration, cfg: Config) -> dict[str, Any]:
+    """The weights with their calibration, config and tree, without what only resuming needs."""
+    state_dict = copy.copy(checkpoint["state_dict"])
+    state_dict[CALIBRATION_KEY] = calibration.pack()
+    tree = calibration.post_processor.hierarchy
+    meta = {**(checkpoint.get("meta") or {}), "cfg": cfg.pretty_text}
+    meta[META_KEY] = outputs_record(tree, calibration.output_leaves.tolist())
+    return {"meta": meta, "state_dict": state_dict}

@@ -1,0 +1,63 @@
+"""Finding and reading checkpoints, and using the tree they carry."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.logging import print_log
+from mmengine.runner.checkpoint import CheckpointLoader
+
+from bilt_mm.engine.lookup import sections
+from bilt_mm.errors import CheckpointError, HierarchyError
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.spec import spec_file
+
+
+def find_checkpoint(path: str | os.PathLike[str]) -> str:
+    """``path`` or, if it is a work_dir, its newest best checkpoint, or else its last one."""
+    folder = Path(path)
+    if not folder.is_dir():
+        return os.fspath(path)
+    for pattern in ("best_*[0-9].pth", "epoch_*[0-9].pth", "iter_*[0-9].pth"):
+        if found := list(folder.glob(pattern)):
+            return str(max(found, key=lambda file: file.stat().st_mtime))
+    raise CheckpointError(f"{folder} holds no checkpoint. Train first, or name the file.")
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A checkpoint, safely loaded on the CPU, with its weights under ``state_dict``."""
+    checkpoint = CheckpointLoader.load_checkpoint(os.fspath(path), "cpu", logger="silent")
+    if not isinstance(checkpoint, dict):
+        raise CheckpointError(f"{path} holds a {type(checkpoint).__name__}, not a model's weights.")
+    return checkpoint if "state_dict" in checkpoint else {"state_dict": checkpoint}
+
+
+def adopt_stored_tree(cfg: Config, stored: Hierarchy | None, always: bool) -> None:
+    """Put a checkpoint's tree in place of each tree file that is gone or, if ``always``, of every tree."""
+    if stored is None:
+        return
+    notes = set()
+    for section in list(sections(list(cfg.values()))):
+        spec = section.get("hierarchy")
+        file = None if spec is None else spec_file(spec)
+        if file is not None and not os.path.exists(file):
+            notes.add(f"The tree file {file} is gone, so the checkpoint's own tree is used.")
+        elif spec is not None and always:
+            notes.add(tree_change(spec, stored))
+        else:
+            continue
+        section["hierarchy"] = stored
+    for note in sorted(filter(None, notes)):
+        print_log(note, logger="current", level=logging.WARNING)
+
+
+def tree_change(spec: HierarchySpec, stored: Hierarchy) -> str:
+    """In words, how the tree that a config names differs now from a checkpoint's; empty if it does not."""
+    try:
+        difference = stored.difference(as_hierarchy(spec))
+    except HierarchyError as error:
+        difference = f"it cannot be read: {error}"
+    name = spec_file(spec) or "in the config"
+    return difference and f"The tree {name} has changed ({difference}). The checkpoint's own tree is used."

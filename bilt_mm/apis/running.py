@@ -1,0 +1,84 @@
+"""Building Runners the way MMPretrain's tools do."""
+
+import copy
+import os
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.runner import Runner
+from mmpretrain.registry import RUNNERS
+
+from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
+from bilt_mm.apis.configs import pipeline_of
+from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.lookup import sections
+from bilt_mm.engine.stored import stored_outputs
+from bilt_mm.errors import InputError
+
+
+def build_runner(cfg: Config) -> Runner:
+    """A Runner for ``cfg``, with the data loader defaults of MMPretrain's tools."""
+    cfg = copy.deepcopy(cfg)
+    cfg.default_scope = cfg.get("default_scope") or "mmpretrain"
+    for split in ("train", "val", "test"):
+        loader = cfg.get(f"{split}_dataloader")
+        if loader:
+            loader.setdefault("collate_fn", dict(type="default_collate"))
+            loader.setdefault("pin_memory", get_device() == "cuda")
+            # PyTorch refuses persistent workers where there are no workers.
+            loader.persistent_workers = (
+                loader.get("persistent_workers", True) and loader.get("num_workers", 0) > 0
+            )
+    if get_device() == "cpu" and (cfg.get("optim_wrapper") or {}).get("type") == "AmpOptimWrapper":
+        scaling = ("loss_scale", "dtype", "use_fsdp")
+        kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in scaling}
+        cfg.optim_wrapper = {**kept, "type": "CpuAmpOptimWrapper"}
+    runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
+    HierarchyHook.install(runner)
+    return runner
+
+
+def build_test_runner(
+    cfg: Config,
+    checkpoint: str | os.PathLike[str],
+    tta: bool = False,
+    amp: bool = False,
+    stored_tree: bool = False,
+) -> Runner:
+    """A Runner whose ``test()`` evaluates ``checkpoint``.
+
+    Args:
+        cfg: The config. A tree file that is gone is replaced by the checkpoint's tree.
+        checkpoint: The checkpoint.
+        tta: Average over the views of ``cfg.tta_pipeline``, or else over a horizontal flip.
+        amp: Use mixed precision.
+        stored_tree: Use the checkpoint's tree even if the config's file is still there.
+    """
+    if not cfg.get("test_dataloader"):
+        raise InputError("The config has no test_dataloader.")
+    cfg = copy.deepcopy(cfg)
+    cfg.load_from, cfg.resume = os.fspath(checkpoint), False
+    adopt_stored_tree(cfg, stored_outputs(read_checkpoint(checkpoint)).tree, always=stored_tree)
+    if amp:
+        cfg.test_cfg.fp16 = True
+    if tta:
+        _use_tta(cfg)
+    return build_runner(cfg)
+
+
+def use_mixed_precision(cfg: Config) -> None:
+    """Train in mixed precision."""
+    cfg.optim_wrapper.type = "AmpOptimWrapper"
+    cfg.optim_wrapper.setdefault("loss_scale", "dynamic")
+
+
+def _use_tta(cfg: Config) -> None:
+    pipeline = cfg.get("tta_pipeline")
+    if pipeline is None:
+        *steps, pack = pipeline_of(cfg.test_dataloader.dataset)
+        flips = [dict(type="RandomFlip", prob=1.0), dict(type="RandomFlip", prob=0.0)]
+        pipeline = [*steps, dict(type="TestTimeAug", transforms=[flips, [pack]])]
+    for section in list(sections(cfg.test_dataloader.dataset)):
+        if section.get("pipeline"):
+            section["pipeline"] = pipeline
+    cfg.model = {**cfg.get("tta_model", {"type": "mmpretrain.AverageClsScoreTTA"}), "module": cfg.model}

@@ -1,0 +1,31 @@
+"""The ``bilt-mm`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from bilt_mm.cli import calibrate, demo, test, train
+from bilt_mm.errors import InputError
+from bilt_mm.version import __version__
+
+COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "test": test,
+    "calibrate": calibrate,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status: 1 for bad input, 2 for bad arguments."""
+    parser = argparse.ArgumentParser(prog="bilt-mm", description="Label trees for MMPretrain classifiers.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
+    args = parser.parse_args(argv)
+    try:
+        return COMMANDS[args.command].run(args) or 0
+    except (InputError, FileNotFoundError, PermissionError) as error:
+        print(f"bilt-mm {args.command}: error: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,23 @@
+"""Fit a post-processor on the validation set, and write a new checkpoint that holds it."""
+
+import argparse
+
+from bilt_mm.apis.calibrating import calibrate
+from bilt_mm.apis.checkpoints import find_checkpoint
+from bilt_mm.cli.options import add_goal_arguments, add_runner_arguments, config_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_runner_arguments(parser)
+    parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
+    parser.add_argument("--out", help="the new checkpoint (default: <checkpoint>_calibrated.pth)")
+    parser.add_argument("--tree", help="the tree, if neither the config nor the checkpoint has one")
+    parser.add_argument("--tta", action="store_true", help="average over views, as the tests will")
+    add_goal_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    cfg = config_of(args)
+    if args.tree:
+        cfg.post_processor = {**(cfg.get("post_processor") or {}), "hierarchy": args.tree}
+    calibrate(cfg, find_checkpoint(args.checkpoint), args.out, tta=args.tta, amp=args.amp)

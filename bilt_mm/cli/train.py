@@ -1,0 +1,42 @@
+"""Train a model."""
+
+import argparse
+
+from bilt_mm.apis.running import build_runner, use_mixed_precision
+from bilt_mm.cli.options import add_runner_arguments, config_of, set_on_loaders
+from bilt_mm.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_runner_arguments(parser)
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="go on from it, or from the latest one",
+    )
+    parser.add_argument("--no-validate", action="store_true", help="do not evaluate during training")
+    parser.add_argument("--auto-scale-lr", action="store_true", help="scale the rate by the total batch size")
+    parser.add_argument(
+        "--no-persistent-workers", action="store_true", help="restart the workers every epoch"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    cfg = config_of(args)
+    if not cfg.get("train_dataloader"):
+        raise InputError(f"{args.config} has no train_dataloader, so it can be tested but not trained.")
+    if args.no_validate:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    if args.amp:
+        use_mixed_precision(cfg)
+    if args.resume:
+        cfg.resume, cfg.load_from = True, None if args.resume == "auto" else args.resume
+    if args.auto_scale_lr:
+        if "base_batch_size" not in (cfg.get("auto_scale_lr") or {}):
+            raise InputError("--auto-scale-lr needs auto_scale_lr = dict(base_batch_size=...) in the config.")
+        cfg.auto_scale_lr.enable = True
+    if args.no_persistent_workers:
+        set_on_loaders(cfg, persistent_workers=False)
+    build_runner(cfg).train()

@@ -1,0 +1,43 @@
+"""What the data sets of the benchmarks share."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mmpretrain.datasets import BaseDataset
+
+from bilt_mm.errors import InputError
+
+
+class BenchmarkDataset(BaseDataset):
+    """A published data set that lies under ``data_root``. Nothing is downloaded.
+
+    Args:
+        data_root: The folder of the data set.
+        split: One of ``SPLITS``. It alone chooses the images; ``test_mode`` does not.
+        **options: Those of MMPretrain's ``BaseDataset``, such as ``pipeline`` and ``indices``.
+    """
+
+    SPLITS: ClassVar[tuple[str, ...]] = ("train", "test")
+    SOURCE: ClassVar[str]
+
+    def __init__(self, data_root: str, split: str = "train", **options: Any) -> None:
+        if split not in self.SPLITS:
+            raise InputError(f"{type(self).__name__} has the splits {', '.join(self.SPLITS)}, not {split!r}.")
+        if "classes" in options or "classes" in (options.get("metainfo") or {}):
+            raise InputError(
+                f"{type(self).__name__} names its own classes, and others would be given out by position. "
+                "Rename them with HierarchicalDataset's class_map= instead."
+            )
+        self.split = split
+        self.root = Path(data_root).expanduser()
+        super().__init__(ann_file="", data_root=str(self.root), **options)
+
+    def find(self, *candidates: str) -> Path:
+        """The first of these paths under the root that exists."""
+        for candidate in candidates:
+            if (self.root / candidate).exists():
+                return self.root / candidate
+        raise InputError(f"{self.root / candidates[0]} is missing. Set data_root, or get it: {self.SOURCE}")
+
+    def extra_repr(self) -> list[str]:
+        return [f"Root of dataset: \t{self.root}", f"Split: \t{self.split}"]

@@ -1,0 +1,112 @@
+"""Any data set, with its labels turned into the nodes of a tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.logging import print_log
+from mmpretrain.registry import DATASETS
+
+from bilt_mm.datasets.labels import ClassMap, Labels
+from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
+from bilt_mm.errors import ClassMatchError
+from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.matching import NO_NODE
+
+
+@DATASETS.register_module()
+class HierarchicalDataset(DatasetWrapper):
+    """Matches a data set's classes to a tree by name.
+
+    ``gt_label`` becomes the class's node: its index among the tree's leaves, or a larger number if the
+    class is an inner node. ``gt_level_labels``, shape (H,), holds its class at every level, coarse to fine,
+    and −1 at the levels below an inner node.
+
+    Args:
+        dataset: The data set, or its config.
+        hierarchy: The tree.
+        pipeline: If given, it takes the place of the wrapped data set's.
+        class_map: What the tree calls some of the classes, keyed by their name or by their label.
+        drop_missing: Leave out the images of classes that are not in the tree, instead of refusing them.
+
+    Attributes:
+        source_labels: The labels of the wrapped data set, with the node of each.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        hierarchy: HierarchySpec,
+        pipeline: Sequence[Any] | None = None,
+        class_map: ClassMap | None = None,
+        drop_missing: bool = False,
+    ) -> None:
+        super().__init__(dataset, pipeline)
+        self.hierarchy = tree = as_hierarchy(hierarchy)
+        source = Labels.of_dataset(self.dataset)
+        self._nodes = source.nodes_in(tree, class_map, allow_missing=drop_missing)
+        self.source_labels = Labels(source.names, tree=tree, nodes=self._nodes)
+        self._metainfo = {key: value for key, value in self._metainfo.items() if key != "class_paths"}
+        self._metainfo.update(classes=tuple(tree.classes), hierarchy=tree.to_dict())
+        self._level_labels = tree.level_labels.numpy()
+        if drop_missing and NO_NODE in self._nodes:
+            self._drop_missing()
+
+    @property
+    def has_inner_labels(self) -> bool:
+        """Whether some class of the wrapped data set is an inner node."""
+        return max(self._nodes) >= self.hierarchy.num_classes
+
+    def get_data_info(self, index: int) -> dict[str, Any]:
+        return self._relabelled(super().get_data_info(index))
+
+    def __getitem__(self, index: int) -> Any:
+        item = super().__getitem__(index)
+        for sample in packed_samples(item):
+            if "gt_score" in sample:
+                scores = self._node_scores(sample.gt_score)
+                sample.set_field(len(scores), "num_classes", field_type="metainfo")
+                sample.set_gt_score(scores)
+            if "gt_label" in sample:
+                node = self._node(sample.gt_label)
+                sample.set_gt_label(node).set_field(torch.tensor(self._level_labels[node]), "gt_level_labels")
+        return self._relabelled(item) if isinstance(item, dict) else item
+
+    def _relabelled(self, info: dict[str, Any]) -> dict[str, Any]:
+        if "gt_label" not in info:
+            return info
+        node = self._node(info["gt_label"])
+        return {**info, "gt_label": node, "gt_level_labels": self._level_labels[node].copy()}
+
+    def _node(self, label: Any) -> int:
+        values = np.asarray(label).ravel()
+        if len(values) != 1:
+            raise ClassMatchError(
+                f"An image has the labels {values.tolist()}; a tree needs exactly one per image."
+            )
+        index = int(values[0])
+        if not 0 <= index < len(self._nodes):
+            raise ClassMatchError(
+                f"An image has the label {index}, but the classes are numbered 0 to {len(self._nodes) - 1}. "
+                "Correct the annotation file or its classes=[...]."
+            )
+        if self._nodes[index] == NO_NODE:
+            raise ClassMatchError(f"The label {index} of the wrapped data set is not in the tree.")
+        return self._nodes[index]
+
+    def _node_scores(self, scores: torch.Tensor) -> torch.Tensor:
+        nodes = torch.tensor(self._nodes[: len(scores)])
+        width = self.hierarchy.num_nodes if self.has_inner_labels else self.hierarchy.num_classes
+        return scores.new_zeros(width).index_add(0, nodes[nodes >= 0], scores[nodes >= 0])
+
+    def _drop_missing(self) -> None:
+        labels = [int(self.dataset.get_data_info(index)["gt_label"]) for index in range(len(self.dataset))]
+        self.indices = np.flatnonzero(np.array(self._nodes)[labels] != NO_NODE)
+        if not len(self.indices):
+            raise ClassMatchError("No image is left: none of the data set's classes is in the tree.")
+        print_log(
+            f"{len(labels) - len(self.indices):,} images of {self._nodes.count(NO_NODE):,} classes that are not "
+            "in the tree are left out.",
+            logger="current",
+        )

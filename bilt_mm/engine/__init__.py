@@ -1,0 +1,6 @@
+"""Fitting the plugin into MMEngine. Everything that works around the host is in ``host/``."""
+
+from bilt_mm.engine import host
+from bilt_mm.engine.hierarchy_hook import HierarchyHook
+
+__all__ = ["HierarchyHook", "host"]

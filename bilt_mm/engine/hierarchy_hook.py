@@ -1,0 +1,210 @@
+"""The hook that keeps labels, outputs, checkpoints and metrics of one run in agreement with its tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from mmengine.dist import broadcast
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from bilt_mm.datasets import HierarchicalDataset
+from bilt_mm.datasets.labels import Labels, nested
+from bilt_mm.engine.fallback_setup import prepare_fallback
+from bilt_mm.engine.load_record import LoadRecord
+from bilt_mm.engine.lookup import tree_specs, unwrap
+from bilt_mm.engine.recipe import check_batches
+from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.errors import CheckpointError, ClassMatchError
+from bilt_mm.evaluation.tree_metric import TreeMetric
+from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.models.fallback import Fallback
+from bilt_mm.models.heads.tree_head import TreeHead
+
+
+class HierarchyHook(Hook):
+    """Added by itself to every Runner that has a tree; a config never names it.
+
+    For a tree head it wraps each data set in a :class:`HierarchicalDataset`. For any head it tells the
+    metrics what the outputs mean, stores that in checkpoints, and refuses to test on weights that did not load.
+    """
+
+    # After EMAHook, which swaps the weights that are evaluated.
+    priority = "BELOW_NORMAL"
+
+    def __init__(self, runner: Runner) -> None:
+        self.classifier = unwrap(runner.model)
+        head = getattr(self.classifier, "head", None)
+        self.tree_head = head if isinstance(head, TreeHead) else None
+        self._specs = tree_specs(runner)
+        self._load_record = LoadRecord(self.classifier)
+        self._stored = Labels()
+        self._trained_on: Labels | None = None
+        self._bound: set[TreeMetric] = set()
+        if self.tree_head is not None:
+            self.tree_head.defer_load_errors = True
+            self._set_one_hot_width(self.tree_head.num_classes)
+            for name in ("_train_dataloader", "_val_dataloader", "_test_dataloader"):
+                loader = getattr(runner, name)
+                if isinstance(loader, Mapping):
+                    dataset = _matched(loader["dataset"], self.tree_head.hierarchy)
+                    setattr(runner, name, {**loader, "dataset": dataset})
+
+    @classmethod
+    def install(cls, runner: Runner) -> HierarchyHook:
+        """The Runner's hook, which is added if it has none."""
+        hook = next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
+        if hook is None:
+            hook = cls(runner)
+            runner.register_hook(hook)
+        return hook
+
+    @cached_property
+    def tree(self) -> Hierarchy | None:
+        """The tree that the config names: the head's, else the post-processor's, an evaluator's or a data set's."""
+        if self.tree_head is not None:
+            return self.tree_head.hierarchy
+        return as_hierarchy(self._specs[0]) if self._specs else None
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self._stored, self._trained_on = stored_outputs(checkpoint), None
+        self._bound.clear()
+
+    def before_train(self, runner: Runner) -> None:
+        problem = self._load_record.problem(self.classifier)
+        if problem and runner._resume:
+            raise CheckpointError(
+                f"Training cannot resume, since the checkpoint does not fit the model: {problem}. Use the config "
+                "it was trained with, or fine-tune from it with load_from and without --resume."
+            )
+        if problem:
+            runner.logger.warning(
+                f"What does not fit is trained from scratch. The checkpoint differs: {problem}."
+            )
+        self._load_record.clear()
+        Fallback.detach(self.classifier)
+
+        dataset = runner.train_dataloader.dataset
+        self._trained_on = self._checked_labels(dataset).as_outputs()
+        self._bound.clear()
+        if self.tree_head is None and self.tree is not None:
+            self._check_flat_training(runner, dataset, self._trained_on, self.tree)
+        check_batches(runner)
+        if runner._val_loop is not None:
+            # Now, rather than after an epoch of training.
+            self._bind_metrics(runner.val_loop, self.tree)
+
+    def before_val(self, runner: Runner) -> None:
+        self._require_loaded()
+        self._bind_metrics(runner.val_loop, self.tree or self._stored.tree)
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        # Each rank has its own BatchNorm statistics, and the checkpoint gets the first rank's.
+        for module in self.classifier.modules():
+            if runner.distributed and isinstance(module, _BatchNorm):
+                for statistic in module.buffers():
+                    broadcast(statistic)
+
+    def before_test(self, runner: Runner) -> None:
+        self._require_loaded()
+        fitted_tree = prepare_fallback(runner, self.classifier)
+        self._bind_metrics(runner.test_loop, fitted_tree or self.tree or self._stored.tree)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if self.tree_head is None and self.tree is not None and self._trained_on is not None:
+            checkpoint["meta"][META_KEY] = outputs_record(self.tree, self._trained_on.leaves_in(self.tree))
+
+    def _require_loaded(self) -> None:
+        problem = self._load_record.problem(self.classifier)
+        if problem:
+            raise CheckpointError(
+                f"The checkpoint does not fit the model: {problem}. Use the config and the tree it was trained "
+                "with; `bilt-mm test --stored-tree` takes the tree from the checkpoint."
+            )
+
+    def _bind_metrics(self, loop: Any, tree: Hierarchy | None) -> None:
+        metrics = [m for m in loop.evaluator.metrics if isinstance(m, TreeMetric) and m not in self._bound]
+        if metrics or self.tree_head is not None:
+            dataset = loop.dataloader.dataset
+            labels = self._checked_labels(dataset)
+            for metric in metrics:
+                metric.bind(tree, labels, *self._outputs(dataset, labels))
+            self._bound.update(metrics)
+
+    def _outputs(self, dataset: Any, labels: Labels) -> tuple[Labels, bool]:
+        """What the model's outputs mean, and whether that is known from its training."""
+        if self.tree_head is not None:
+            tree = self.tree_head.hierarchy
+            return Labels(tuple(tree.classes), tree=tree, nodes=range(tree.num_classes)), True
+        if self._trained_on is not None:
+            return self._trained_on, True
+        if self._stored.tree is not None:
+            return self._stored, True
+        # A stock checkpoint. A data set with the same classes may know more of them: folders, a class_map.
+        own = [inner.source_labels for inner in nested(dataset) if isinstance(inner, HierarchicalDataset)]
+        source = own[-1] if own else labels
+        if self._stored.names in (None, source.names):
+            return source, self._stored.names is not None
+        return self._stored, True
+
+    def _checked_labels(self, dataset: Any) -> Labels:
+        labels = Labels.of_dataset(dataset)
+        if self.tree_head is None:
+            return labels
+        tree = self.tree_head.hierarchy
+        if labels.tree is not None and labels.tree != tree:
+            raise ClassMatchError(
+                f"The data set's tree is not the head's: {tree.difference(labels.tree)}. Give both the same."
+            )
+        # A DataLoader that was passed ready-made could not be wrapped.
+        if labels.tree is None and any(label != node for label, node in enumerate(labels.nodes_in(tree))):
+            raise ClassMatchError(
+                "The data set numbers its classes otherwise than the head's tree. Wrap it in a HierarchicalDataset."
+            )
+        if _has_inner_labels(dataset):
+            self._set_one_hot_width(tree.num_nodes)
+        return labels
+
+    def _check_flat_training(self, runner: Runner, dataset: Any, outputs: Labels, tree: Hierarchy) -> None:
+        if _has_inner_labels(dataset):
+            raise ClassMatchError(
+                "Some training images are labelled with an inner node of the tree, which only LogitsTreeHead can "
+                "learn from. Use that head, or leave those images out."
+            )
+        needed = len(outputs.leaves_in(tree))
+        width = getattr(getattr(self.classifier, "head", None), "num_classes", needed)
+        if width < needed:
+            raise ClassMatchError(
+                f"The head has num_classes={width}, but the labels need {needed}. Set it so."
+            )
+        if runner._resume and self._stored.tree and self._stored.leaves_in(tree) != outputs.leaves_in(tree):
+            raise CheckpointError(
+                "Training cannot resume: the data set's classes are no longer the checkpoint's."
+            )
+
+    def _set_one_hot_width(self, width: int) -> None:
+        # Stock configs take it from their data set, and Mixup needs it to cover every label.
+        preprocessor = getattr(self.classifier, "data_preprocessor", None)
+        if preprocessor is not None and hasattr(preprocessor, "num_classes"):
+            preprocessor.num_classes = width
+
+
+def _matched(dataset: Any, tree: Hierarchy) -> Any:
+    """A data set, or its config, whose labels are the tree's nodes."""
+    if isinstance(dataset, HierarchicalDataset):
+        return dataset
+    if isinstance(dataset, Mapping):
+        kind = dataset["type"]
+        if kind is HierarchicalDataset or str(kind).endswith("HierarchicalDataset"):
+            return {"hierarchy": tree, **dataset}
+        if "datasets" in dataset:
+            return {**dataset, "datasets": [_matched(part, tree) for part in dataset["datasets"]]}
+    return {"type": "mmpretrain.HierarchicalDataset", "hierarchy": tree, "dataset": dataset}
+
+
+def _has_inner_labels(dataset: Any) -> bool:
+    matched = [inner for inner in nested(dataset) if isinstance(inner, HierarchicalDataset)]
+    return any(inner.has_inner_labels for inner in matched)

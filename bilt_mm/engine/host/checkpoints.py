@@ -1,0 +1,83 @@
+"""Loading checkpoints safely, and pretrained weights by name.
+
+Since PyTorch 2.6, ``torch.load`` refuses the log history that MMEngine puts into every checkpoint. We allow
+just what that history needs. The onedl fork answers a refusal by loading without any check, so the loader
+of local files is replaced by one that never does.
+"""
+
+import os
+import pickle
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.logging import HistoryBuffer
+from mmengine.runner.checkpoint import CheckpointLoader
+
+from bilt_mm.errors import CheckpointError
+
+
+def _history_statistic(owner: Any, name: str) -> Any:
+    """Stands in for ``getattr``, which a checkpoint uses to name four methods, and which could reach anything."""
+    if owner is HistoryBuffer and name in ("min", "max", "mean", "current"):
+        return getattr(owner, name)
+    raise pickle.UnpicklingError(f"it asks for the attribute {name!r}")
+
+
+def _allow_log_history() -> None:
+    rebuilders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
+    allowed: list[Any] = [HistoryBuffer, np.ndarray, np.dtype, (_history_statistic, "builtins.getattr")]
+    # NumPy 1 wrote "core" where NumPy 2 writes "_core".
+    allowed += [
+        (f, f"numpy.{core}.multiarray.{name}") for name, f in rebuilders.items() for core in ("core", "_core")
+    ]
+    allowed += [type(np.dtype(name)) for name in ("float64", "float32", "int64")]
+    torch.serialization.add_safe_globals(allowed)
+
+
+def load_from_local(filename: str, map_location: Any = "cpu") -> Any:
+    """Read a checkpoint file, or a ``.safetensors`` file, without running any code from it."""
+    path = os.path.expanduser(filename)
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"There is no checkpoint {filename}. Training writes them to its work_dir.")
+    if path.endswith(".safetensors"):
+        from safetensors.torch import load_file
+
+        return load_file(path)
+    # The fork withdraws these after each load of its own.
+    _allow_log_history()
+    try:
+        return torch.load(path, map_location=map_location, weights_only=True)
+    except (pickle.UnpicklingError, EOFError, RuntimeError, OSError, KeyError, IndexError) as error:
+        # PyTorch's own message goes on to suggest turning the check off.
+        reason = str(error).split("WeightsUnpickler error:")[-1].strip().split(". ")[0]
+        raise CheckpointError(
+            f"{filename} cannot be loaded safely ({reason}). It is damaged, is no checkpoint, or holds more than "
+            "tensors and plain data. Get it again, or have its author save the state_dict alone."
+        ) from error
+
+
+def load_from_huggingface(filename: str, map_location: Any = "cpu") -> Any:
+    """Read ``hf://owner/model``: the ``model.safetensors`` of that repository on Hugging Face."""
+    remedy = "Or set the init_cfg's checkpoint to a local file, or to torchvision://NAME."
+    try:
+        import safetensors  # noqa: F401
+        from huggingface_hub import hf_hub_download
+    except ImportError as error:
+        raise CheckpointError(
+            f"{filename} needs `pip install huggingface_hub safetensors`. {remedy}"
+        ) from error
+    try:
+        path = hf_hub_download(filename.removeprefix("hf://"), "model.safetensors")
+    except Exception as error:  # the errors of its HTTP library share no base with its own
+        raise CheckpointError(
+            f"{filename} cannot be downloaded ({error}). Try again online. {remedy}"
+        ) from error
+    return load_from_local(path, map_location)
+
+
+CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
+# An older PyTorch, beside an existing host, has no such list of allowed names.
+if torch.__version__ >= (2, 6):  # type: ignore[operator]
+    _allow_log_history()
+    CheckpointLoader.register_scheme("", load_from_local, force=True)

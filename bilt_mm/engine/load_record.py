@@ -1,0 +1,42 @@
+"""Noticing weights that did not load. MMEngine only logs them, and would test an untrained model."""
+
+from typing import Any
+
+from torch import nn
+
+
+class LoadRecord:
+    """Remembers what went wrong the last time a model loaded a ``state_dict``."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.clear()
+        model._register_load_state_dict_pre_hook(self._watch)
+
+    def clear(self) -> None:
+        """Forget the last load."""
+        self._missing: list[str] = []
+        self._errors: list[str] = []
+
+    def problem(self, model: nn.Module) -> str:
+        """The first reason why some of the model's weights are not the checkpoint's; empty if they all are."""
+        if self._errors:
+            return self._errors[0].strip().rstrip(".")
+        # Other buffers are constants, which published checkpoints often leave out.
+        weights = dict(model.named_parameters())
+        missing = [
+            key for key in self._missing if key in weights or key.endswith((".running_mean", ".running_var"))
+        ]
+        return f"it lacks {len(missing)} of the model's weights, such as {missing[0]}" if missing else ""
+
+    def _watch(
+        self,
+        state: Any,
+        prefix: str,
+        meta: Any,
+        strict: bool,
+        missing: list[str],
+        unexpected: Any,
+        errors: list[str],
+    ) -> None:
+        # The loader goes on filling these very lists.
+        self._missing, self._errors = missing, errors

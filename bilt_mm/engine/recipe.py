@@ -1,0 +1,55 @@
+"""Keeping a recipe's batches what they should be, on any number of ranks."""
+
+from collections.abc import Mapping
+
+from mmengine.dataset import InfiniteSampler
+from mmengine.runner import Runner
+from torch import nn
+
+from bilt_mm.errors import InputError
+
+
+def keep_total_batch_size(runner: Runner) -> None:
+    """Share the config's ``total_batch_size`` among the ranks; where it does not divide, scale the rate.
+
+    A ``train_dataloader.batch_size`` other than the total is the user's own choice, and stays.
+    """
+    total, loader = runner.cfg.get("total_batch_size"), runner._train_dataloader
+    if total is None or not isinstance(loader, Mapping):
+        return
+    ranks = runner.world_size
+    per_rank = max(2, round(total / ranks)) if loader["batch_size"] == total else loader["batch_size"]
+    runner._train_dataloader = {**loader, "batch_size": per_rank}
+    message = f"Batch: {ranks} rank(s) of {per_rank} images"
+    if ranks * per_rank == total:
+        message += f" keep the recipe's total of {total} and its learning rate."
+    else:
+        runner.auto_scale_lr = dict(enable=True, base_batch_size=total)
+        message += f" are not the recipe's total of {total}, so the learning rate is scaled by {ranks * per_rank / total:.3g}."
+    if ranks > 1:
+        synchronised = any(isinstance(module, nn.SyncBatchNorm) for module in runner.model.modules())
+        message += (
+            " BatchNorm is synchronised across the ranks."
+            if synchronised
+            else " BatchNorm sees each rank's images alone: synchronising it needs GPUs and sync_bn='torch'."
+        )
+    runner.logger.info(message)
+
+
+def check_batches(runner: Runner) -> None:
+    """Refuse, before training starts, an epoch without batches, or with one that BatchNorm1d cannot take."""
+    loader = runner.train_dataloader
+    if loader.batch_size is None or isinstance(loader.sampler, InfiniteSampler):
+        return
+    images, size = len(loader.sampler), loader.batch_size
+    if loader.drop_last and images < size:
+        raise InputError(
+            f"Each rank has {images} training images, fewer than one batch of {size}, so nothing would be learnt. "
+            "Lower train_dataloader.batch_size."
+        )
+    has_batch_of_one = size == 1 or (images % size == 1 and not loader.drop_last)
+    if has_batch_of_one and any(isinstance(module, nn.BatchNorm1d) for module in runner.model.modules()):
+        raise InputError(
+            f"{images} images per rank in batches of {size} leave a last batch of one, on which BatchNorm cannot "
+            "train. Set train_dataloader.drop_last=True, and batch_size to 2 or more."
+        )

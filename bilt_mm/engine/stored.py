@@ -1,0 +1,41 @@
+"""What a checkpoint says about its tree and its outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bilt_mm.datasets.labels import Labels
+from bilt_mm.errors import CheckpointError
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.heads.tree_head import TREE_KEY, unpack_tree
+
+FORMAT_VERSION = 1
+META_KEY = "bilt_mm"
+
+
+def outputs_record(tree: Hierarchy, output_leaves: Sequence[int]) -> dict[str, Any]:
+    """The entry of a checkpoint's ``meta`` for a head that does not store a tree itself."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "hierarchy": tree.to_dict(),
+        "output_leaves": list(output_leaves),
+    }
+
+
+def stored_outputs(checkpoint: Mapping[str, Any]) -> Labels:
+    """What a checkpoint's outputs mean: leaves of its tree if it has one, else at most their names."""
+    packed = checkpoint.get("state_dict", checkpoint).get(f"head.{TREE_KEY}")
+    if packed is not None:
+        tree = unpack_tree(packed)
+        return Labels(tuple(tree.classes), tree=tree, nodes=range(tree.num_classes))
+    meta = checkpoint.get("meta") or {}
+    # Checkpoints from before MMEngine list their classes in CLASSES.
+    named = Labels.from_metainfo(meta.get("dataset_meta") or {"classes": meta.get("CLASSES")}).as_outputs()
+    if META_KEY not in meta:
+        return named
+    record = meta[META_KEY]
+    if record["format_version"] != FORMAT_VERSION:
+        raise CheckpointError(
+            f"The checkpoint has format version {record['format_version']!r}, and this release of bilt_mm reads "
+            f"version {FORMAT_VERSION}. Upgrade bilt_mm."
+        )
+    return Labels(named.names, tree=Hierarchy.from_dict(record["hierarchy"]), nodes=record["output_leaves"])

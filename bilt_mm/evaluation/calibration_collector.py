@@ -1,0 +1,45 @@
+"""Gathering, over batches and ranks, what a post-processor is fitted on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
+from bilt_mm.models.calibration import Calibration, post_processor_inputs, weights_fingerprint
+from bilt_mm.models.post_processors import PostProcessor
+
+
+class CalibrationCollector(TreeMetric):
+    """Keeps each sample's summary instead of its logits, and fits ``post_processor`` on the first rank.
+
+    Attributes:
+        calibration: The result, on the first rank.
+    """
+
+    default_prefix = "calibration"
+
+    def __init__(self, post_processor: PostProcessor, classifier: nn.Module, tta: bool) -> None:
+        super().__init__(post_processor.hierarchy)
+        self.post_processor, self.classifier, self.tta = post_processor, classifier, tta
+        self.calibration: Calibration | None = None
+
+    def process(self, data_batch: Any, data_samples: Samples) -> None:
+        leaves = self.output_leaves(data_samples)
+        logits, start = post_processor_inputs(data_samples, leaves, self.hierarchy.num_classes)
+        summary = self.post_processor.summarize(logits, self.true_nodes(data_samples), start)
+        # A row of a tensor would take its whole batch along when it is pickled for another rank.
+        columns = {name: values.numpy() for name, values in summary.items()}
+        self.results.extend(
+            {name: rows[index] for name, rows in columns.items()} for index in range(len(logits))
+        )
+
+    def compute_metrics(self, results: list[dict[str, np.ndarray]]) -> dict[str, float]:
+        self.post_processor.fit_summaries(
+            {name: torch.from_numpy(np.stack([row[name] for row in results])) for name in results[0]}
+        )
+        assert self._output_leaves is not None
+        fingerprint = weights_fingerprint(self.classifier)
+        self.calibration = Calibration(self.post_processor, self._output_leaves, fingerprint, self.tta)
+        return {"samples": len(results)}

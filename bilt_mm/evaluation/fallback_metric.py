@@ -1,0 +1,69 @@
+"""How correct and how specific the trusted answers are."""
+
+import json
+from typing import Any
+
+import torch
+from mmpretrain.registry import METRICS
+
+from bilt_mm.errors import CalibrationError
+from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
+from bilt_mm.files import atomic_path
+from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve
+from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.calibration import CALIBRATE_COMMAND
+
+
+@METRICS.register_module()
+class FallbackMetric(TreeMetric):
+    """The shares of :func:`bilt_mm.functional.fallback_scores.fallback_scores`, and ``curve_area``.
+
+    Images that are labelled only with an inner node do not count.
+
+    Args:
+        hierarchy: The tree, which must be the post-processor's, as it is by default.
+        curve_file: A JSON file for the whole accuracy–specificity curve. A Runner puts it beside the log.
+        **options: Those of MMEngine's ``BaseMetric``.
+
+    Attributes:
+        curve: The curve of the last evaluation, on the first rank.
+    """
+
+    default_prefix = "fallback"
+
+    def __init__(
+        self, hierarchy: HierarchySpec | None = None, curve_file: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(hierarchy, **options)
+        self.curve_file = curve_file
+        self.curve: SpecificityCurve | None = None
+
+    def process(self, data_batch: Any, data_samples: Samples) -> None:
+        if "pred_node" not in data_samples[0]:
+            raise CalibrationError(
+                f"FallbackMetric needs a calibrated model: run {CALIBRATE_COMMAND} and test the checkpoint it "
+                "writes. It belongs in test_evaluator, not in val_evaluator."
+            )
+        truths, flat = (
+            self.true_nodes(data_samples).tolist(),
+            self.ranked_leaves(data_samples, 1)[:, 0].tolist(),
+        )
+        for sample, truth, leaf in zip(data_samples, truths, flat, strict=True):
+            curve = sample["pred_curve_nodes"].tolist(), sample["pred_curve_cautions"].tolist()
+            self.results.append((truth, leaf, sample["pred_node"], *curve))
+
+    def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
+        rows = [row for row in results if row[0] < self.hierarchy.num_classes]
+        if not rows:
+            return {}
+        truths, flat, answers, curve_nodes, cautions = map(torch.tensor, zip(*rows, strict=True))
+        self.curve = curve = specificity_curve(self.hierarchy, curve_nodes, cautions, truths)
+        if self.curve_file:
+            points = {
+                "accuracy": curve.accuracy.tolist(),
+                "avg_sig": curve.avg_sig.tolist(),
+                "area": curve.area,
+            }
+            with atomic_path(self.curve_file) as path:
+                path.write_text(json.dumps(points))
+        return {**fallback_scores(self.hierarchy, answers, flat, truths), "curve_area": curve.area}

@@ -1,0 +1,17 @@
+"""Putting a flat classifier's outputs into the order of a tree."""
+
+import torch
+from torch import Tensor
+
+
+def to_tree_order(scores: Tensor, output_leaves: Tensor, num_leaves: int) -> Tensor:
+    """(B, outputs) → (B, K), where ``output_leaves[i]`` is the leaf of output i, or negative for none.
+
+    A leaf without an output gets −inf. Outputs past the end of ``output_leaves`` are dropped.
+    """
+    width = scores.shape[1]
+    slots = torch.where(output_leaves < 0, num_leaves, output_leaves).to(scores.device)
+    columns = slots.new_full((num_leaves + 1,), width).scatter(
+        0, slots, torch.arange(len(slots), device=slots.device)
+    )
+    return torch.nn.functional.pad(scores, (0, 1), value=-torch.inf).index_select(1, columns[:num_leaves])

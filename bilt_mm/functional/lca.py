@@ -1,0 +1,54 @@
+"""The metrics of mistakes in a tree."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bilt_mm.functional.distance import pair_distances
+
+
+def lca_scores(level_labels: Tensor, ranked: Tensor, truths: Tensor, topk: Sequence[int]) -> dict[str, float]:
+    """Top-1, mistake severity, hier dist@k, accuracy per level, and the mistakes by LCA distance.
+
+    A truth that is an inner node counts at the levels it knows and in nothing else. A figure for which no
+    sample counts is left out.
+
+    Args:
+        level_labels: ``Hierarchy.level_labels``, shape (nodes, H).
+        ranked: The best-ranked leaves, best first, shape (N, k). A larger k in ``topk`` takes them all.
+        truths: The true nodes, shape (N,).
+        topk: The k of each hier dist@k.
+
+    Returns:
+        ``accuracy`` (percent); ``mistake_severity``, the mean D[y, prediction] over mistakes, and 0 without
+        any; ``hier_dist@k``, the mean D[y, ·] of the k best leaves; ``accuracy_level_h`` (percent), that of
+        the prediction's ancestor at level h; and ``mistakes_at_d``, the percentage of mistakes at distance d.
+    """
+    depth = level_labels.shape[1]
+    true_labels, predicted_labels = level_labels[truths], level_labels[ranked[:, 0]]
+    known = true_labels >= 0
+    per_level = {
+        f"accuracy_level_{level + 1}": _percent((true_labels == predicted_labels)[known[:, level], level])
+        for level in range(depth)
+        if known[:, level].any()
+    }
+    is_leaf = known[:, -1]
+    if not is_leaf.any():
+        return per_level
+
+    distances = torch.stack(
+        [pair_distances(level_labels, truths[is_leaf], rank) for rank in ranked[is_leaf].T], 1
+    )
+    mistakes = distances[distances[:, 0] > 0, 0]
+    return {
+        "accuracy": _percent(distances[:, 0] == 0),
+        "mistake_severity": int(mistakes.sum()) / max(len(mistakes), 1),
+        **{f"hier_dist@{k}": distances[:, :k].double().mean().item() for k in topk},
+        **per_level,
+        **{f"mistakes_at_{distance}": _percent(mistakes == distance) for distance in range(1, depth + 1)},
+    }
+
+
+def _percent(flags: Tensor) -> float:
+    return 100 * int(flags.sum()) / max(len(flags), 1)

@@ -1,0 +1,6 @@
+"""Backbones for small images, which MMPretrain lacks."""
+
+from bilt_mm.models.backbones.small_conv_net import SmallConvNet
+from bilt_mm.models.backbones.wide_resnet import WideResNet
+
+__all__ = ["SmallConvNet", "WideResNet"]

@@ -1,0 +1,35 @@
+"""What the head will cost, worked out before anything is allocated."""
+
+import logging
+from collections.abc import Sequence
+from itertools import pairwise
+
+from mmengine.logging import print_log
+
+from bilt_mm.errors import InputError
+
+WARN_ABOVE_PARAMETERS = 50_000_000
+REFUSE_ABOVE_PARAMETERS = 2_000_000_000
+# A float32 weight, its gradient, its momentum, and about as much again twice for D and the step's matrices.
+_BYTES_PER_PARAMETER = 20
+
+
+def quadratic_parameters(level_sizes: Sequence[int], dense_delta: bool, wide_chain: bool) -> int:
+    """The number of entries in those matrices whose size grows with the square of the class count."""
+    delta = sum(size**2 for size in level_sizes)
+    chain = sum(coarse * (fine + coarse) for coarse, fine in pairwise(level_sizes))
+    return dense_delta * delta + wide_chain * chain
+
+
+def check_cost(level_sizes: Sequence[int], dense_delta: bool, wide_chain: bool) -> None:
+    """Warn of a large exact head, and refuse one that no single accelerator could train."""
+    count = quadratic_parameters(level_sizes, dense_delta, wide_chain)
+    message = (
+        f"For {level_sizes[-1]:,} classes LogitsTreeHead needs {count / 1e6:,.0f} million parameters beyond a "
+        f"linear head's, about {count * _BYTES_PER_PARAMETER / 1e9:,.1f} GB in training. Its compact form is "
+        "linear in the class count: set delta_rank=32 and hidden_width=256."
+    )
+    if count > REFUSE_ABOVE_PARAMETERS:
+        raise InputError(message)
+    if count > WARN_ABOVE_PARAMETERS:
+        print_log(message, logger="current", level=logging.WARNING)

@@ -1,0 +1,273 @@
+"""BiLT: the Bidirectional Logits Tree (Lu, Xu, Bao, Yang and Huang, AAAI 2025)."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+import torch
+from mmengine.logging import print_log
+from mmengine.model import initialize
+from mmpretrain.evaluation import Accuracy
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.errors import InputError
+from bilt_mm.functional.affinity import Affinity
+from bilt_mm.functional.distance import spread_down, sum_up
+from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.cost import check_cost
+from bilt_mm.models.heads.relations import build_relation
+from bilt_mm.models.heads.stock_options import build_loss, drop_stock_head_options
+from bilt_mm.models.heads.tree_head import TreeHead
+from bilt_mm.models.losses import AIGDLLoss
+
+_ACTIVATIONS = {"elu": nn.ELU, "leaky_relu": lambda: nn.LeakyReLU(0.1)}
+
+
+@MODELS.register_module()
+class LogitsTreeHead(TreeHead):
+    """A linear classifier of the leaves, each coarser level computed from the logits of the next finer one.
+
+        z^H = Linear(feature)
+        z^h = Linear ∘ ELU ∘ BN ∘ Linear ∘ BN (z^{h+1})
+
+    It predicts the leaf with the highest s = D~·softmax(z^H), minus the risk of that answer, and so needs
+    only the finest level. Labels are the tree's nodes; under a Runner, data sets are matched to it by name.
+
+    Args:
+        in_channels: The width of the features.
+        hierarchy: The tree.
+        num_classes: If given, it must be the number of leaves.
+        loss: An :class:`AIGDLLoss`. A stock loss is taken for inherited, and is replaced by the default.
+        coarse_levels: "chain" is BiLT. The ablations are "parallel", a linear classifier of the features for
+            every level, and "none", which trains the finest level alone.
+        activation: "elu", or "leaky_relu" (slope 0.1), which the authors use for CIFAR-100.
+        delta_rank: Learn Δ as a product of this rank, and use no C × C matrix.
+        hidden_width: The largest width inside a link of the chain; by default it is that of the level.
+        topk: The k of the training accuracies that ``cal_acc`` logs.
+        cal_acc: Log the accuracy of each training batch that has hard labels.
+        init_cfg: Applies to the classifier of the leaves, ``fc``.
+        **stock_options: Options left over from a stock head, which are ignored.
+    """
+
+    node_labels: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        hierarchy: HierarchySpec,
+        num_classes: int | None = None,
+        loss: Mapping[str, Any] | AIGDLLoss | None = None,
+        coarse_levels: Literal["chain", "parallel", "none"] = "chain",
+        activation: Literal["elu", "leaky_relu"] = "elu",
+        delta_rank: int | None = None,
+        hidden_width: int | None = None,
+        topk: int | Sequence[int] = (1,),
+        cal_acc: bool = False,
+        init_cfg: Any = None,
+        **stock_options: Any,
+    ) -> None:
+        super().__init__(hierarchy, num_classes, init_cfg)
+        drop_stock_head_options(stock_options)
+        _check_options(coarse_levels, activation, delta_rank=delta_rank, hidden_width=hidden_width)
+        self.in_channels = in_channels
+        self.coarse_levels = coarse_levels
+        self.topk = [k for k in ([topk] if isinstance(topk, int) else topk) if k <= self.num_classes]
+        self.cal_acc = cal_acc
+        self.loss_module = build_loss(loss)
+
+        self.level_sizes = self.hierarchy.level_sizes
+        depth = self.hierarchy.depth
+        self.trained_levels = [depth] if coarse_levels == "none" else list(range(1, depth + 1))
+        sizes = self.level_sizes[-len(self.trained_levels) :]
+        check_cost(sizes, delta_rank is None, coarse_levels == "chain" and hidden_width is None)
+
+        self.fc = nn.Linear(in_channels, self.num_classes)
+        self.coarse = nn.ModuleList(
+            _link(fine, min(coarse, hidden_width or coarse), coarse, _ACTIVATIONS[activation]())
+            if coarse_levels == "chain"
+            else nn.Linear(in_channels, coarse)
+            for coarse, fine in pairwise(sizes)
+        )
+        # With β = 0 there is no W at all, so that DDP finds no unused parameter.
+        learned = self.loss_module.beta != 0
+        self.relations = nn.ModuleList(
+            build_relation(self.hierarchy, level, learned, delta_rank) for level in self.trained_levels
+        )
+        self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
+        self._kept_affinity: tuple[Any, Affinity] | None = None
+
+    def init_weights(self) -> None:
+        """Initialise ``fc`` by ``init_cfg``, and the coarse levels as PyTorch does.
+
+        Stock configs set every ``Linear`` to tiny weights or to zero. A chain of zeros never learns, and
+        constant logits make its BatchNorm blow up the first gradients.
+        """
+        if self._is_init:
+            return
+        configs = [self.init_cfg] if isinstance(self.init_cfg, dict) else list(self.init_cfg or [])
+        pretrained = [config for config in configs if config["type"] == "Pretrained"]
+        initialize(self, [config for config in configs if config not in pretrained])
+        for module in self.coarse.modules():
+            if isinstance(module, nn.Linear | nn.BatchNorm1d):
+                module.reset_parameters()
+        if self.coarse_levels == "chain" and (self.fc.weight == self.fc.weight[0, 0]).all():
+            print_log("LogitsTreeHead ignores an init_cfg that makes its logits constant.", logger="current")
+            self.fc.reset_parameters()
+        initialize(self, pretrained)
+        self._is_init = True
+
+    def pre_logits(self, feats: Sequence[Any] | Tensor) -> Tensor:
+        """The features (B, in_channels): the last stage, its class tokens averaged, or its map pooled."""
+        feature = feats if isinstance(feats, Tensor) else feats[-1]
+        if not isinstance(feature, Tensor):
+            feature = torch.stack([token for token in feature if token.ndim == 2]).mean(dim=0)
+        if feature.ndim == 4:
+            feature = feature.mean(dim=(2, 3))
+        if feature.ndim != 2 or feature.shape[1] != self.in_channels:
+            raise InputError(
+                f"LogitsTreeHead has in_channels={self.in_channels}, but gets features of shape "
+                f"{tuple(feature.shape)}. Set in_channels to their width; a transformer must return one token."
+            )
+        return feature
+
+    def forward(self, feats: Sequence[Any] | Tensor) -> Tensor:
+        """The logits of the leaves, (B, K)."""
+        return self.fc(self.pre_logits(feats))
+
+    def level_logits(self, feats: Sequence[Any] | Tensor) -> list[Tensor]:
+        """Each level's logits (B, C_h), coarse to fine. An untrained level pools its leaves by logsumexp."""
+        logits = self._trained_logits(feats)
+        untrained = range(len(self.level_sizes) - len(logits))
+        return [self._pooled_logits(logits[-1], index) for index in untrained] + logits
+
+    def loss(self, feats: Sequence[Any] | Tensor, data_samples: list[DataSample]) -> dict[str, Tensor]:
+        """The weighted loss of each level, from ``gt_score`` if the samples have it, else ``gt_label``."""
+        logits = self._trained_logits(feats)
+        dtype = _precise(logits[-1].dtype)
+        # Mixup and CutMix leave the unmixed gt_label beside gt_score.
+        if "gt_score" in data_samples[0]:
+            target = torch.stack([sample.gt_score for sample in data_samples]).to(dtype)
+        else:
+            target = torch.cat([sample.gt_label for sample in data_samples])
+        with torch.autocast(logits[-1].device.type, enabled=False):
+            affinities = [relation.affinity(self.loss_module.beta, dtype) for relation in self.relations]
+            inputs = zip((z.to(dtype) for z in logits), affinities, self._level_targets(target), strict=True)
+            losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
+        if self.cal_acc and target.ndim == 1 and self.topk:
+            accuracies = Accuracy.calculate(logits[-1].detach(), target, topk=self.topk)
+            losses.update(
+                {f"accuracy_top-{k}": value[0] for k, value in zip(self.topk, accuracies, strict=True)}
+            )
+        return losses
+
+    def predict(
+        self, feats: Sequence[Any] | Tensor, data_samples: Sequence[DataSample | None] | None = None
+    ) -> list[DataSample]:
+        """Give each sample ``pred_score`` (p), ``pred_rank_score`` (s) and ``pred_label`` (argmax s)."""
+        probabilities, scores = self.rank(self(feats))
+        labels = scores.argmax(dim=1, keepdim=True)
+        samples = [DataSample() if given is None else given for given in data_samples or [None] * len(labels)]
+        for sample, probability, score, label in zip(samples, probabilities, scores, labels, strict=True):
+            # A one-hot gt_score may have set another count, which set_pred_score would insist on.
+            sample.set_field(self.num_classes, "num_classes", field_type="metainfo")
+            sample.set_pred_score(probability).set_pred_label(label).set_field(score, "pred_rank_score")
+        return samples
+
+    def rank(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities p and the scores s = D~·p, each (B, K), from the logits of the leaves."""
+        dtype = _precise(logits.dtype)
+        with torch.autocast(logits.device.type, enabled=False):
+            probabilities = logits.to(dtype).softmax(dim=1)
+            return probabilities, self._leaf_affinity(dtype).scores(probabilities)
+
+    @torch.no_grad()
+    def delta_rows(self, leaves: Tensor) -> Tensor | None:
+        """The rows of the leaves' learned Δ, shape (len(leaves), K); None if the head learns no Δ."""
+        if self.loss_module.beta == 0:
+            return None
+        with_delta, without = (self.relations[-1].affinity(beta, torch.float64) for beta in (1.0, 0.0))
+        leaves = leaves.to(self.fc.weight.device)
+        return (with_delta.rows(leaves) - without.rows(leaves)).float()
+
+    def train(self, mode: bool = True) -> "LogitsTreeHead":
+        # EMA swaps weights in through `.data`, which no version counter sees, and then calls eval().
+        self._kept_affinity = None
+        return super().train(mode)
+
+    def _leaf_affinity(self, dtype: torch.dtype) -> Affinity:
+        """D~ of the leaves, made once for a whole evaluation."""
+        relation, beta = self.relations[-1], self.loss_module.beta
+        if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return relation.affinity(beta, dtype)
+        versions = [
+            (id(weight), weight.is_inference() or weight._version) for weight in relation.parameters()
+        ]
+        key = (beta, dtype, self.fc.weight.device, versions)
+        if self._kept_affinity is None or self._kept_affinity[0] != key:
+            self._kept_affinity = (key, relation.affinity(beta, dtype))
+        return self._kept_affinity[1]
+
+    def _trained_logits(self, feats: Sequence[Any] | Tensor) -> list[Tensor]:
+        feature = self.pre_logits(feats)
+        chained = self.coarse_levels == "chain"
+        if (
+            chained
+            and self.training
+            and len(feature) == 1
+            and any(type(m[0]) is nn.BatchNorm1d for m in self.coarse)
+        ):
+            raise InputError(
+                "LogitsTreeHead cannot train on a batch of one image, because of its BatchNorm. Set "
+                "train_dataloader.drop_last=True, and batch_size to 2 or more."
+            )
+        logits = [self.fc(feature)]
+        for layer in reversed(self.coarse):
+            logits.append(layer(logits[-1] if chained else feature))
+        return logits[::-1]
+
+    def _level_targets(self, target: Tensor) -> list[Tensor]:
+        """Each trained level's labels (B,) or weights (B, C_h), from nodes (B,) or weights over nodes."""
+        labels = self.node_labels[-len(self.trained_levels) :]
+        if target.ndim == 1:
+            return list(labels.index_select(1, target))
+        # A stale data_preprocessor.num_classes pads the weights with zeros.
+        weights = target[:, : labels.shape[1]]
+        # The weight of an unknown class, label −1, goes to a first column that is then dropped.
+        return [
+            sum_up(weights, level_labels[: weights.shape[1]] + 1, size + 1)[:, 1:]
+            for level_labels, size in zip(labels, self.level_sizes[-len(labels) :], strict=True)
+        ]
+
+    def _pooled_logits(self, leaf_logits: Tensor, level_index: int) -> Tensor:
+        groups, size = self.node_labels[level_index, : self.num_classes], self.level_sizes[level_index]
+        peaks = leaf_logits.new_zeros(len(leaf_logits), size).scatter_reduce(
+            1, groups.expand_as(leaf_logits), leaf_logits.detach(), "amax", include_self=False
+        )
+        return peaks + sum_up((leaf_logits - spread_down(peaks, groups)).exp(), groups, size).log()
+
+
+def _link(fine: int, hidden: int, coarse: int, activation: nn.Module) -> nn.Sequential:
+    return nn.Sequential(
+        nn.BatchNorm1d(fine),
+        nn.Linear(fine, hidden),
+        nn.BatchNorm1d(hidden),
+        activation,
+        nn.Linear(hidden, coarse),
+    )
+
+
+def _precise(dtype: torch.dtype) -> torch.dtype:
+    """Scores differ by hundredths at a magnitude of several levels, which half precision cannot resolve."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _check_options(coarse_levels: str, activation: str, **sizes: int | None) -> None:
+    if coarse_levels not in ("chain", "parallel", "none"):
+        raise InputError(f"coarse_levels must be 'chain', 'parallel' or 'none', not {coarse_levels!r}.")
+    if activation not in _ACTIVATIONS:
+        raise InputError(f"activation must be 'elu' or 'leaky_relu', not {activation!r}.")
+    for name, size in sizes.items():
+        if size is not None and (not isinstance(size, int) or size < 1):
+            raise InputError(f"{name} must be a positive whole number or None, not {size!r}.")

@@ -1,0 +1,87 @@
+"""A head whose outputs are the leaves of a tree."""
+
+import json
+import zlib
+from typing import Any
+
+import torch
+from mmengine.model import BaseModule
+from torch import Tensor
+
+from bilt_mm.errors import CheckpointError, InputError
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+
+TREE_KEY = "_extra_state"
+
+
+class TreeHead(BaseModule):
+    """Keeps its tree in its ``state_dict``, and takes no weights that were made for another tree or shape.
+
+    Attributes:
+        defer_load_errors: Skip weights that do not fit and report them to the loader, instead of raising.
+            The Runner's hook sets this, since only it knows whether training will follow.
+    """
+
+    def __init__(self, hierarchy: HierarchySpec, num_classes: int | None, init_cfg: Any) -> None:
+        super().__init__(init_cfg=init_cfg)
+        self.hierarchy = as_hierarchy(hierarchy)
+        self.num_classes = self.hierarchy.num_classes
+        if num_classes not in (None, self.num_classes):
+            raise InputError(
+                f"The head has num_classes={num_classes}, but its tree has {self.num_classes} leaves. Set "
+                f"num_classes={self.num_classes} (a base config brings its own), or cut the tree down to the "
+                "classes in use with hierarchy=dict(file=..., classes=...)."
+            )
+        self.defer_load_errors = False
+        # A tensor, since MMEngine's EMA and broadcast expect nothing else in a state_dict; but not a buffer,
+        # since SyncBuffersHook would average it.
+        packed = zlib.compress(json.dumps(self.hierarchy.to_dict()).encode())
+        self._packed_tree = torch.frombuffer(bytearray(packed), dtype=torch.uint8)
+
+    def get_extra_state(self) -> Tensor:
+        return self._packed_tree.clone()
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """There is nothing to set: the stored tree has been found equal to this head's."""
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Tensor],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        misfit = self._misfit(state_dict, prefix)
+        if misfit and not self.defer_load_errors:
+            raise CheckpointError(
+                f"The checkpoint does not fit the model: {misfit}. Use the tree and the head options it was "
+                "trained with, or fine-tune from it with load_from."
+            )
+        if misfit:
+            error_msgs.append(misfit)
+            for key in [key for key in state_dict if key.startswith(prefix)]:
+                del state_dict[key]
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+    def _misfit(self, state_dict: dict[str, Tensor], prefix: str) -> str:
+        if prefix + TREE_KEY not in state_dict:
+            return f"it holds no {type(self).__name__}"
+        difference = self.hierarchy.difference(unpack_tree(state_dict[prefix + TREE_KEY]))
+        if difference:
+            return f"it was trained on another tree ({difference})"
+        for name, parameter in self.named_parameters(prefix=prefix.rstrip(".")):
+            if name not in state_dict:
+                return f"it lacks {name}"
+            if state_dict[name].shape != parameter.shape:
+                return f"its {name} has shape {tuple(state_dict[name].shape)}, not {tuple(parameter.shape)}"
+        return ""
+
+
+def unpack_tree(packed: Tensor) -> Hierarchy:
+    """The tree that a head stored in its ``state_dict``."""
+    return Hierarchy.from_dict(json.loads(zlib.decompress(packed.cpu().numpy().tobytes())))

@@ -1,0 +1,69 @@
+"""The registered AIGDL loss."""
+
+import math
+from collections.abc import Mapping
+
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from bilt_mm.errors import InputError
+from bilt_mm.functional.affinity import Affinity
+from bilt_mm.functional.aigdl import level_loss, level_weight
+
+
+@MODELS.register_module()
+class AIGDLLoss(nn.Module):
+    """L = Σ_h exp(α·(h − H))·(CE(z^h, y^h) + CE(s^h, t^h)), the loss of :class:`LogitsTreeHead`.
+
+    The defaults are the paper's for FGVC-Aircraft. The head owns the learned Δ, which it needs to predict.
+
+    Args:
+        alpha: α, how fast the weight falls towards the coarse levels.
+        beta: β, the weight of the learned Δ against the tree's distance D.
+        epsilon: ε, the share of the target that goes to the true class's neighbours.
+        gamma: γ, how sharply that share favours the near ones.
+        use_delta: False is the ablation without Δ, the same as β = 0.
+        use_smoothing: False is the ablation without label smoothing, the same as ε = 0.
+        detach_in_delta: Stop the gradient to the logits in the Δ term alone, as the authors' code does for
+            iNaturalist and tieredImageNet.
+        loss_weight: A factor on the whole loss.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        epsilon: float = 0.3,
+        gamma: float = 0.7,
+        use_delta: bool = True,
+        use_smoothing: bool = True,
+        detach_in_delta: bool = False,
+        loss_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        for name, value in dict(alpha=alpha, beta=beta, epsilon=epsilon, gamma=gamma).items():
+            if not isinstance(value, int | float) or not 0 <= value < math.inf:
+                raise InputError(f"AIGDLLoss needs {name} to be a number, 0 or more, not {value!r}.")
+        if epsilon > 1:
+            raise InputError(f"AIGDLLoss needs epsilon, a share, to be at most 1, not {epsilon}.")
+        self.alpha = alpha
+        self.beta = beta if use_delta else 0.0
+        self.epsilon = epsilon if use_smoothing else 0.0
+        self.gamma = gamma
+        self.detach_in_delta = detach_in_delta
+        self.loss_weight = loss_weight
+
+    def forward(self, levels: Mapping[int, tuple[Tensor, Affinity, Tensor]]) -> dict[str, Tensor]:
+        """The weighted loss of each level, from its logits, its D~ and its target, keyed by h.
+
+        MMEngine optimises the sum of all keys that contain "loss", so the total is not among them.
+        """
+        return {
+            f"loss_level_{level}": self.loss_weight
+            * level_weight(level, max(levels), self.alpha)
+            * level_loss(logits, affinity, target, self.epsilon, self.gamma, self.detach_in_delta)
+            for level, (logits, affinity, target) in levels.items()
+        }
+
+    def extra_repr(self) -> str:
+        return f"alpha={self.alpha}, beta={self.beta}, epsilon={self.epsilon}, gamma={self.gamma}"

@@ -1,0 +1,26 @@
+"""The neck of the paper's ResNet-50 recipes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.model import BaseModule
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+
+@MODELS.register_module()
+class MaxPoolProjectionNeck(BaseModule):
+    """Global max pool, BN, Linear, BN, ELU: (B, in_channels, H, W) → (B, out_channels)."""
+
+    def __init__(self, in_channels: int, out_channels: int = 600, init_cfg: Any = None) -> None:
+        super().__init__(init_cfg=init_cfg)
+        self.pool = nn.AdaptiveMaxPool2d(1)
+        self.projection = nn.Sequential(
+            nn.BatchNorm1d(in_channels),
+            nn.Linear(in_channels, out_channels),
+            nn.BatchNorm1d(out_channels),
+            nn.ELU(),
+        )
+
+    def forward(self, feats: Sequence[Tensor]) -> tuple[Tensor]:
+        return (self.projection(self.pool(feats[-1]).flatten(1)),)
