@@ -1,0 +1,5 @@
+"""Taking a checkpoint into use: predictions on image files, and export to ONNX."""
+
+from bilt_mm.inference.inferencer import HierarchicalInferencer
+
+__all__ = ["HierarchicalInferencer"]
