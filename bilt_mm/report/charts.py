@@ -1,0 +1,64 @@
+"""The line charts. They hold no class names, which matplotlib would read as TeX or lack glyphs for."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from bilt_mm.report.pictures import data_uri
+
+_INK, _GREY, _RULE, _BLUE, _ORANGE = "#1d2733", "#66717e", "#e3e7ec", "#2563a8", "#d9730d"
+_SERIES = {
+    "softmax": ("best leaf, softmax", "#9aa4af"),
+    "leaf": ("best leaf, calibrated", _BLUE),
+    "answer": ("trusted answer", _ORANGE),
+}
+
+
+def specificity_chart(fallback: dict[str, Any], goal: dict[str, float]) -> str:
+    """Accuracy against specificity, as the URI of an SVG."""
+    figure, axes = _chart("Specificity (avg-sIG)", "Accuracy")
+    curve, reached = fallback["curve"], fallback["metrics"]
+    axes.plot(curve["avg_sig"], curve["accuracy"], color=_BLUE, linewidth=2, label="at any caution")
+    axes.plot(reached["avg_sig"], reached["accuracy"], "o", color=_ORANGE, markersize=8, label="as tested")
+    if "target_accuracy" in goal:
+        axes.axhline(goal["target_accuracy"], color=_GREY, linewidth=1, linestyle="--", label="target")
+    axes.set_xlim(left=0)
+    axes.legend(loc="lower left", frameon=False, labelcolor=_INK)
+    return _svg(figure)
+
+
+def reliability_chart(fallback: dict[str, Any]) -> str:
+    """Accuracy against confidence, as the URI of an SVG. A dot's area grows with its share of the images."""
+    figure, axes = _chart("Confidence", "Accuracy")
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1, linestyle="--")
+    for key, (name, colour) in _SERIES.items():
+        bins = fallback["reliability"][key]
+        label = f"{name} (ECE {bins['ece']:.1%})"
+        axes.plot(bins["confidence"], bins["accuracy"], color=colour, linewidth=1.5, label=label)
+        areas = 8 + 160 * np.array(bins["images"]) / sum(bins["images"])
+        axes.scatter(bins["confidence"], bins["accuracy"], s=areas, color=colour, linewidths=0, zorder=3)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left", frameon=False, labelcolor=_INK)
+    return _svg(figure)
+
+
+def _chart(horizontal: str, vertical: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
+    axes = figure.add_subplot(axisbelow=True, facecolor="white")
+    axes.set_xlabel(horizontal, color=_GREY)
+    axes.set_ylabel(vertical, color=_GREY)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.tick_params(length=0, labelcolor=_GREY)
+    axes.grid(color=_RULE)
+    axes.spines[:].set_visible(False)
+    return figure, axes
+
+
+def _svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", facecolor="white", metadata={"Date": None})
+    return data_uri(buffer.getvalue(), "svg+xml")
