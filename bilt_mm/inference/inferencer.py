@@ -1,7 +1,155 @@
 """Predictions from a checkpoint alone."""
 
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from mmengine.dataset import default_collate
+from mmengine.device import get_device
 from mmpretrain.apis import ImageClassificationInferencer
+from mmpretrain.structures import DataSample
+from rich.console import Console
+from rich.progress import track
+
+from bilt_mm.errors import InputError
+from bilt_mm.inference.drawing import Drawer
+from bilt_mm.inference.preprocessing import ImageSource, Preprocessing, UnreadableImageError
+from bilt_mm.inference.results import Result, ResultMaker
+from bilt_mm.inference.sources import Inputs, list_images
+from bilt_mm.inference.trained import load_trained
+
+ErrorHandler = Callable[[UnreadableImageError], None]
 
 
 class HierarchicalInferencer(ImageClassificationInferencer):
-    """Gives each image its best leaf, its trusted label and the confidence at each level."""
+    """Gives each image its best leaf, its trusted label and the confidence at each level.
+
+    Args:
+        checkpoint: A checkpoint, or a work_dir for its best or else its last one.
+        config: A config to use instead of the checkpoint's own. A model with modules of your own needs it.
+        device: Where the model runs; by default on an accelerator, if there is one.
+        confidence: Replaces the goal of a calibrated model, as ``target_accuracy`` and ``delta`` do.
+
+    Attributes:
+        tree: The tree that the answers are given in.
+        calibration: The checkpoint's calibration; without one there is no trusted label.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike[str],
+        config: str | os.PathLike[str] | None = None,
+        device: str | torch.device | None = None,
+        confidence: float | None = None,
+        target_accuracy: float | None = None,
+        delta: float | None = None,
+    ) -> None:
+        device = _usable(device or get_device())
+        trained = load_trained(
+            checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta
+        )
+        self.tree, self.calibration = trained.tree, trained.calibration
+        self._preprocessing, self._results_of = trained.preprocessing, ResultMaker(trained)
+        # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
+        trained.classifier._config = None
+        super().__init__(trained.classifier, pretrained=False, device=device, classes=self.tree.classes)
+
+    def __call__(
+        self,
+        inputs: Inputs,
+        return_datasamples: bool = False,
+        batch_size: int = 1,
+        show_dir: str | os.PathLike[str] | None = None,
+        on_error: ErrorHandler | None = None,
+    ) -> list[Any]:
+        """The result of each image.
+
+        Args:
+            inputs: A file, a folder or a uint8 array (BGR, BGRA or grey), or several.
+            return_datasamples: Return the model's ``DataSample`` for each image instead.
+            batch_size: The number of images that the model takes at once.
+            show_dir: Draw each result into a new file in this folder.
+            on_error: Is given the error of each unreadable image, which is then left out. By default the
+                error is raised.
+        """
+        images, console = list_images(inputs), Console(stderr=True)
+        shown = track(images, "Inference", console=console, transient=True, disable=not console.is_terminal)
+        predictions = self._predict(shown, batch_size, show_dir, on_error)
+        return [sample if return_datasamples else result for sample, result in predictions]
+
+    def stream(
+        self,
+        inputs: Inputs,
+        batch_size: int = 1,
+        show_dir: str | os.PathLike[str] | None = None,
+        on_error: ErrorHandler | None = None,
+    ) -> Iterator[Result]:
+        """The results of :meth:`__call__` as they come, holding only one batch in memory."""
+        return (result for _, result in self._predict(list_images(inputs), batch_size, show_dir, on_error))
+
+    def preprocess(self, inputs: Iterable[ImageSource], batch_size: int = 1) -> Iterator[dict[str, Any]]:
+        """Batches for :meth:`forward`."""
+        return (batch for _, batch in self._batches(inputs, batch_size, None))
+
+    def postprocess(
+        self, preds: list[DataSample], visualization: Any = None, return_datasamples: bool = False
+    ) -> list[Any]:
+        """The results of the samples that :meth:`forward` gave."""
+        return preds if return_datasamples else self._results_of(preds)
+
+    def _init_pipeline(self, cfg: Any) -> Preprocessing:
+        return self._preprocessing
+
+    def _predict(
+        self,
+        images: Iterable[ImageSource],
+        batch_size: int,
+        show_dir: str | os.PathLike[str] | None,
+        on_error: ErrorHandler | None,
+    ) -> Iterator[tuple[DataSample, Result]]:
+        if batch_size < 1:
+            raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
+        drawer = None if show_dir is None else Drawer(show_dir)
+        for sources, batch in self._batches(images, batch_size, on_error):
+            samples = self.forward(batch)
+            for source, sample, result in zip(sources, samples, self.postprocess(samples), strict=True):
+                if drawer:
+                    result["drawing"] = str(drawer.draw(self._preprocessing.decode(source, "color"), result))
+                yield sample, result
+
+    def _batches(
+        self, images: Iterable[ImageSource], batch_size: int, on_error: ErrorHandler | None
+    ) -> Iterator[tuple[tuple[ImageSource, ...], dict[str, Any]]]:
+        # A pipeline may keep each image's size, and padding would change the answers.
+        for _, alike in itertools.groupby(
+            self._readable(images, on_error), lambda pair: pair[1]["inputs"].shape
+        ):
+            for chunk in self._get_chunk_data(alike, batch_size):
+                sources, packed = zip(*chunk, strict=True)
+                yield sources, default_collate(list(packed))
+
+    def _readable(
+        self, images: Iterable[ImageSource], on_error: ErrorHandler | None
+    ) -> Iterator[tuple[ImageSource, dict[str, Any]]]:
+        for source in images:
+            try:
+                packed = self.pipeline(source)
+            except UnreadableImageError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+                continue
+            # PackInputs may have been told to keep other keys.
+            if isinstance(source, str | os.PathLike):
+                packed["data_samples"].set_metainfo({"img_path": os.fspath(source)})
+            yield source, packed
+
+
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"The device {str(device)!r} cannot be used ({reason}). Try cpu.") from error

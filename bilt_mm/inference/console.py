@@ -1,0 +1,32 @@
+"""Messages for the user, and keeping them out of a command's result."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TextIO
+
+from mmengine.logging import MMLogger, print_log
+
+from bilt_mm.inference.text import escaped
+
+
+def warn(message: str) -> None:
+    """Log a warning that may hold the names of files or classes."""
+    print_log(escaped(message), logger="current", level=logging.WARNING)
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Yield the standard output, while prints and MMEngine's log go to the standard error."""
+    handlers = MMLogger.get_current_instance().handlers
+    streams = {handler: handler.stream for handler in handlers if type(handler) is logging.StreamHandler}
+    stdout = sys.stdout
+    try:
+        for handler in streams:
+            handler.stream = sys.stderr
+        with redirect_stdout(sys.stderr):
+            yield stdout
+    finally:
+        for handler, stream in streams.items():
+            handler.stream = stream

@@ -1,0 +1,70 @@
+"""Pictures with their answers written under them."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import BinaryIO
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from bilt_mm.errors import InputError
+from bilt_mm.hierarchy.describe import printable
+from bilt_mm.inference.preprocessing import converted
+from bilt_mm.inference.results import Result
+from bilt_mm.inference.text import level_steps, trusted_label
+
+_PICTURE_SIDE = 480
+_FONT_SIZE, _LINE_HEIGHT, _MARGIN = 16, 22, 10
+# File systems allow 255 bytes, and a character takes up to four.
+_STEM_LENGTH = 60
+
+
+class Drawer:
+    """Writes one new PNG for each result into ``folder``, and replaces no file there."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be the folder for the drawings: {error.strerror}.") from error
+        self._uses: Counter[str] = Counter()
+        # Pillow's own font lacks most accents. MMEngine brings matplotlib.
+        font = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+        self._font = ImageFont.truetype(font, _FONT_SIZE)
+
+    def draw(self, image: np.ndarray, result: Result) -> Path:
+        """Draw a result under its BGR or grey image, and return the new file."""
+        picture = Image.fromarray(converted(image, "rgb"))
+        scale = _PICTURE_SIDE / max(picture.size)
+        size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+        picture = picture.resize(size)
+        lines = _caption(result)
+        width = max(picture.width, round(max(map(self._font.getlength, lines))) + 2 * _MARGIN)
+        canvas = Image.new("RGB", (width, picture.height + len(lines) * _LINE_HEIGHT + 2 * _MARGIN), "white")
+        canvas.paste(picture, ((width - picture.width) // 2, 0))
+        pen = ImageDraw.Draw(canvas)
+        for row, line in enumerate(lines):
+            pen.text((_MARGIN, picture.height + _MARGIN + row * _LINE_HEIGHT), line, "black", self._font)
+        with self._new_file(Path(result["img_path"] or "array").stem[:_STEM_LENGTH]) as file:
+            canvas.save(file, "PNG")
+        return Path(file.name)
+
+    def _new_file(self, stem: str) -> BinaryIO:
+        while True:
+            self._uses[stem] += 1
+            number = f"_{self._uses[stem]}" if self._uses[stem] > 1 else ""
+            try:
+                return (self._folder / f"{stem}{number}.png").open("xb")
+            except FileExistsError:
+                continue
+
+
+def _caption(result: Result) -> list[str]:
+    trusted = "none, since the model is not calibrated"
+    if result["pred_node"] is not None:
+        trusted = f"{printable(trusted_label(result))} {result['pred_confidence']:.2f}"
+    steps = [f"{'  ' * depth}› {step}" for depth, step in enumerate(level_steps(result))]
+    return [f"Trusted label: {trusted}", f"Best leaf: {printable(result['pred_class'])}", *steps]

@@ -1,0 +1,139 @@
+"""Writing a checkpoint as ONNX, with its labels and preprocessing beside it."""
+
+import importlib.util
+import json
+import logging
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bilt_mm.apis.checkpoints import find_checkpoint
+from bilt_mm.errors import InputError
+from bilt_mm.files import atomic_path, require_new
+from bilt_mm.inference.console import warn
+from bilt_mm.inference.graph import INPUT_NAME, AnswerGraph
+from bilt_mm.inference.manifest import manifest
+from bilt_mm.inference.preprocessing import Preprocessing
+from bilt_mm.inference.results import ResultMaker
+from bilt_mm.inference.trained import NOT_CALIBRATED, TrainedModel, load_trained
+
+OPSET = 18
+_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+# Larger than any usual crop, and unlike in shape, so that they show which sides the pipeline fixes.
+_PROBE_SIZES = ((900, 1200), (1300, 1000))
+_FREE_SIDE = 224
+_LARGEST_FILE = 2**31
+_TOLERANCE = 1e-3
+
+
+def export_onnx(
+    checkpoint: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    confidence: float | None = None,
+    target_accuracy: float | None = None,
+    delta: float | None = None,
+) -> tuple[Path, Path]:
+    """Write the model as ONNX, once ONNX Runtime has been seen to agree with it, and a JSON of the same name.
+
+    Args:
+        checkpoint: A checkpoint, or a work_dir for its best or else its last one.
+        out: The ONNX file; by default the checkpoint's name with ``.onnx``. Neither file may exist.
+
+    Other arguments as for :class:`HierarchicalInferencer`.
+
+    Returns:
+        The paths of the two files.
+    """
+    missing = [name for name in _PACKAGES if importlib.util.find_spec(name) is None]
+    if missing:
+        raise InputError(
+            f'Export needs {", ".join(missing)}. Run `pip install ".[export]"` in the source of bilt_mm, or '
+            f"`pip install {' '.join(_PACKAGES)}`."
+        )
+    checkpoint = find_checkpoint(checkpoint)
+    model_file = Path(out) if out else Path(checkpoint).with_suffix(".onnx")
+    if model_file.suffix.lower() != ".onnx":
+        raise InputError(f"{model_file} must end in .onnx.")
+    model_file, manifest_file = require_new(model_file), require_new(model_file.with_suffix(".json"))
+
+    trained = load_trained(
+        checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta
+    )
+    if trained.calibration is None:
+        warn(NOT_CALIBRATED)
+    graph, shape = AnswerGraph(trained), _input_shape(trained.preprocessing)
+    content = _serialised(graph, shape)
+    _verify(content, trained, shape)
+    description = json.dumps(manifest(trained, shape, graph.output_names), indent=1, default=str)
+    with atomic_path(model_file) as model_path, atomic_path(manifest_file) as manifest_path:
+        model_path.write_bytes(content)
+        manifest_path.write_text(description + "\n")
+        return require_new(model_file), require_new(manifest_file)
+
+
+def _input_shape(preprocessing: Preprocessing) -> list[int | None]:
+    """(N, C, H, W), with None for each size that is free."""
+    first, second = (preprocessing(np.zeros((*size, 3), np.uint8))["inputs"].shape for size in _PROBE_SIZES)
+    return [None, *(one if one == other else None for one, other in zip(first, second, strict=True))]
+
+
+def _noise(batch_size: int, shape: list[int | None]) -> Tensor:
+    sizes = [size or _FREE_SIDE for size in shape[1:]]
+    return 255 * torch.rand(batch_size, *sizes, generator=torch.Generator().manual_seed(0))
+
+
+def _serialised(graph: AnswerGraph, shape: list[int | None]) -> bytes:
+    if sum(tensor.nbytes for tensor in graph.parameters()) >= _LARGEST_FILE:
+        raise InputError("The model's weights take 2 GB or more, which one ONNX file cannot hold.")
+    free = {axis: name for axis, name in enumerate(("batch", "", "height", "width")) if shape[axis] is None}
+    # The exporter talks of its own internals, which a user can do nothing about.
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                graph,
+                # A batch of one would be taken for a constant.
+                (_noise(2, shape),),
+                input_names=[INPUT_NAME],
+                output_names=graph.output_names,
+                dynamic_shapes=(free,),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"PyTorch cannot export this model: {reason}") from error
+    finally:
+        logging.disable(disabled)
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        # Stack traces, with the paths of the machine that exported.
+        del node.metadata_props[:]
+    return model.SerializeToString()
+
+
+@torch.no_grad()
+def _verify(content: bytes, trained: TrainedModel, shape: list[int | None]) -> None:
+    """Compare with the model's ``predict``, which need not be the softmax of its ``forward``."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    for batch_size in (1, 3):
+        images = _noise(batch_size, shape)
+        results = ResultMaker(trained)(trained.classifier.test_step({"inputs": images}))
+        try:
+            (probabilities,) = session.run(["probabilities"], {INPUT_NAME: images.numpy()})
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise InputError(f"The exported model fails on a batch of {batch_size}: {error}") from error
+        gap = np.abs(probabilities - np.stack([result["pred_scores"] for result in results])).max()
+        if not gap <= _TOLERANCE:
+            raise InputError(f"The exported model's probabilities are {gap:.2g} off, so nothing is written.")

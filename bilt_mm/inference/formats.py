@@ -1,0 +1,79 @@
+"""Results as lines of a table, of CSV or of JSON Lines, each made as its result comes."""
+
+import csv
+import io
+import json
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.describe import printable
+from bilt_mm.inference.results import Result
+from bilt_mm.inference.text import WITHDRAWN, escaped, level_steps, trusted_label
+
+# One long name should not push every row off the screen.
+_FILE_WIDTH, _NAME_WIDTH = 120, 32
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def table_lines(
+    results: Iterable[Result], tree: Hierarchy, files: Iterable[str], calibrated: bool
+) -> Iterator[str]:
+    """Aligned columns, whose widths are taken beforehand from the tree's names and from ``files``."""
+    columns = {"file": _width(files, _FILE_WIDTH), "best leaf": _width(tree.classes, _NAME_WIDTH)}
+    if calibrated:
+        columns |= {"trusted label": _width([*tree.names, WITHDRAWN], _NAME_WIDTH), "confidence": 0}
+    widths = [max(len(title), width) for title, width in columns.items()]
+
+    def line(cells: Iterable[str], last: str) -> str:
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        return "  ".join([*padded, last])
+
+    yield line(columns, "confidence at each level" if calibrated else "softmax at each level")
+    for result in results:
+        cells = [escaped(result["img_path"]), printable(result["pred_class"])]
+        if calibrated:
+            cells += [printable(trusted_label(result)), f"{result['pred_confidence']:.2f}"]
+        yield line(cells, " > ".join(level_steps(result)))
+
+
+def csv_lines(results: Iterable[Result], tree: Hierarchy) -> Iterator[str]:
+    """A header and a row for each result. The trusted columns of an uncalibrated model are empty."""
+    header = ["file", "best_leaf", "trusted_label", "trusted_level", "trusted_confidence"]
+    yield _csv_line(
+        header + [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")]
+    )
+    for result in results:
+        trusted = ["", "", ""]
+        if result["pred_node"] is not None:
+            level = ["", *tree.level_names][len(result["pred_path"])]
+            trusted = [trusted_label(result), level, result["pred_confidence"]]
+        levels = [level[key] for level in result["pred_levels"] for key in ("name", "confidence")]
+        yield _csv_line([result["img_path"], result["pred_class"], *trusted, *levels])
+
+
+def json_lines(results: Iterable[Result]) -> Iterator[str]:
+    """Each result but for its scores of all leaves. Names are exact, and the text is ASCII."""
+    for result in results:
+        yield json.dumps({key: value for key, value in result.items() if key != "pred_scores"})
+
+
+def _width(names: Iterable[str], limit: int) -> int:
+    return min(limit, max((cell_len(escaped(name)) for name in names), default=0))
+
+
+def _csv_line(cells: Sequence[Any]) -> str:
+    line = io.StringIO()
+    # All text is quoted, since a spreadsheet may also split at semicolons.
+    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="")
+    writer.writerow(_inert(cell) if isinstance(cell, str) else round(cell, 6) for cell in cells)
+    return line.getvalue()
+
+
+def _inert(text: str) -> str:
+    """``text``, behind an apostrophe if it starts like a formula, even with a full-width sign."""
+    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(_FORMULA_STARTS)
+    return "'" * is_formula + escaped(text)
