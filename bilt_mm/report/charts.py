@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from bilt_mm.report.pictures import data_uri
 
@@ -16,6 +15,8 @@ _SERIES = {
     "leaf": ("best leaf, calibrated", _BLUE),
     "answer": ("trusted answer", _ORANGE),
 }
+# A line through bins of a few images would draw the eye to noise.
+_IMAGES_TO_JOIN = 10
 
 
 def specificity_chart(fallback: dict[str, Any], goal: dict[str, float]) -> str:
@@ -27,7 +28,7 @@ def specificity_chart(fallback: dict[str, Any], goal: dict[str, float]) -> str:
     if "target_accuracy" in goal:
         axes.axhline(goal["target_accuracy"], color=_GREY, linewidth=1, linestyle="--", label="target")
     axes.set_xlim(left=0)
-    axes.legend(loc="lower left", frameon=False, labelcolor=_INK)
+    _legend(figure)
     return _svg(figure)
 
 
@@ -37,25 +38,33 @@ def reliability_chart(fallback: dict[str, Any]) -> str:
     axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1, linestyle="--")
     for key, (name, colour) in _SERIES.items():
         bins = fallback["reliability"][key]
-        label = f"{name} (ECE {bins['ece']:.1%})"
-        axes.plot(bins["confidence"], bins["accuracy"], color=colour, linewidth=1.5, label=label)
-        areas = 8 + 160 * np.array(bins["images"]) / sum(bins["images"])
-        axes.scatter(bins["confidence"], bins["accuracy"], s=areas, color=colour, linewidths=0, zorder=3)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left", frameon=False, labelcolor=_INK)
+        images, confidence, accuracy = (np.array(bins[part]) for part in ("images", "confidence", "accuracy"))
+        joined, label = images >= _IMAGES_TO_JOIN, f"{name}\nECE {bins['ece']:.1%}"
+        axes.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1.5, label=label)
+        axes.scatter(confidence, accuracy, 10 + 160 * images / images.sum(), colour, linewidths=0, zorder=3)
+    axes.xaxis.set_major_formatter(_percent)
+    _legend(figure)
     return _svg(figure)
 
 
 def _chart(horizontal: str, vertical: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(5.6, 3.9), layout="constrained")
+    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
     axes = figure.add_subplot(axisbelow=True, facecolor="white")
     axes.set_xlabel(horizontal, color=_GREY)
     axes.set_ylabel(vertical, color=_GREY)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(_percent)
     axes.tick_params(length=0, labelcolor=_GREY)
     axes.grid(color=_RULE)
     axes.spines[:].set_visible(False)
     return figure, axes
+
+
+def _percent(share: float, position: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _legend(figure: Figure) -> None:
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, labelcolor=_INK)
 
 
 def _svg(figure: Figure) -> str:

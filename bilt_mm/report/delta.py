@@ -76,5 +76,5 @@ def _described(tree: Hierarchy, candidates: list[Pair], sign: int) -> list[dict[
             "delta": sign * value,
             "distance": int(pair_distances(tree.level_labels, *torch.tensor([row, column]))),
         }
-        for value, row, column in list(distinct.values())[:_PAIRS]
+        for value, row, column in list(distinct.values())[: min(_PAIRS, tree.num_classes // 2)]
     ]

@@ -1,5 +1,6 @@
 """Matrices laid out for the page: matplotlib colours the cells, and the browser sets the names."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,13 +47,13 @@ class HeatMap:
 
     @property
     def labels(self) -> list[tuple[float, str]]:
-        """The classes if each has room for a line of text, else the groups that do; each with its middle."""
-        size = self.cell_size
-        if size >= _LINE_OF_TEXT:
-            return [((index + 0.5) * size, name) for index, name in enumerate(self.axis["names"])]
-        groups = self.axis["outlines"][-1]["groups"] if self.axis["outlines"] else []
+        """As many names as fit, each with its middle: of the classes or, if those are crowded, of groups."""
+        size, outlines = self.cell_size, self.axis["outlines"]
+        if size >= _LINE_OF_TEXT or not outlines:
+            names = [((index + 0.5) * size, name) for index, name in enumerate(self.axis["names"] or [])]
+            return names[:: math.ceil(_LINE_OF_TEXT / size)]
         labels: list[tuple[float, str]] = []
-        for group in sorted(groups, key=lambda group: group["start"] - group["stop"]):
+        for group in sorted(outlines[-1]["groups"], key=lambda group: group["start"] - group["stop"]):
             middle = round((group["start"] + group["stop"]) * size / 2, 1)
             if all(abs(middle - taken) >= _LINE_OF_TEXT for taken, _ in labels):
                 labels.append((middle, group["name"]))
