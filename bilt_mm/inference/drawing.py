@@ -13,7 +13,7 @@ from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.preprocessing import converted
 from bilt_mm.inference.results import Result
-from bilt_mm.inference.text import level_steps, trusted_label
+from bilt_mm.inference.text import level_steps, trusted_confidence, trusted_label
 
 _PICTURE_SIDE = 480
 _FONT_SIZE, _LINE_HEIGHT, _MARGIN = 16, 22, 10
@@ -65,6 +65,6 @@ class Drawer:
 def _caption(result: Result) -> list[str]:
     trusted = "none, since the model is not calibrated"
     if result["pred_node"] is not None:
-        trusted = f"{printable(trusted_label(result))} {result['pred_confidence']:.2f}"
+        trusted = f"{printable(trusted_label(result))} {trusted_confidence(result)}"
     steps = [f"{'  ' * depth}› {step}" for depth, step in enumerate(level_steps(result))]
     return [f"Trusted label: {trusted}", f"Best leaf: {printable(result['pred_class'])}", *steps]

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.results import Result
-from bilt_mm.inference.text import WITHDRAWN, escaped, level_steps, trusted_label
+from bilt_mm.inference.text import WITHDRAWN, escaped, level_steps, trusted_confidence, trusted_label
 
 # One long name should not push every row off the screen.
 _FILE_WIDTH, _NAME_WIDTH = 120, 32
@@ -36,7 +36,7 @@ def table_lines(
     for result in results:
         cells = [escaped(result["img_path"]), printable(result["pred_class"])]
         if calibrated:
-            cells += [printable(trusted_label(result)), f"{result['pred_confidence']:.2f}"]
+            cells += [printable(trusted_label(result)), trusted_confidence(result)]
         yield line(cells, " > ".join(level_steps(result)))
 
 

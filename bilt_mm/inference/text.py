@@ -18,6 +18,11 @@ def trusted_label(result: Mapping[str, Any]) -> str:
     return result["pred_name"] if result["pred_path"] else WITHDRAWN
 
 
+def trusted_confidence(result: Mapping[str, Any]) -> str:
+    """The confidence in that answer. The root's is always 1, and would read as praise."""
+    return f"{result['pred_confidence']:.2f}" if result["pred_path"] else ""
+
+
 def level_steps(result: Mapping[str, Any]) -> list[str]:
     """Each level's name and confidence, coarse to fine; a shallow leaf comes once."""
     steps = {level["node"]: level for level in result["pred_levels"]}
