@@ -78,6 +78,15 @@ def test_arrays_and_datasamples(models):
         inferencer(bgr / 255)
 
 
+def test_the_steps_can_be_called_one_by_one(models, tmp_path):
+    inferencer, files = HierarchicalInferencer(models.checkpoints["flat"]), [models.photos / "navy" / "0.png"]
+    samples = inferencer.forward(next(inferencer.preprocess(files)))
+    (drawing,) = inferencer.visualize(files, samples, tmp_path / "steps")
+    (result,) = inferencer(files, show_dir=tmp_path / "call")
+    assert inferencer.postprocess(samples)[0]["pred_levels"] == result["pred_levels"]
+    assert drawing.read_bytes() == (tmp_path / "call" / "0.png").read_bytes()
+
+
 def test_every_kind_of_file_is_read_as_in_training(models, tmp_path):
     photo = Image.open(models.photos / "scarlet" / "0.png").resize((30, 18))
     photo.paste((0, 0, 255), (0, 0, 15, 6))

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -98,6 +99,13 @@ class HierarchicalInferencer(ImageClassificationInferencer):
     ) -> list[Any]:
         """The results of the samples that :meth:`forward` gave."""
         return preds if return_datasamples else self._results_of(preds)
+
+    def visualize(
+        self, ori_inputs: list[ImageSource], preds: list[DataSample], show_dir: str | os.PathLike[str]
+    ) -> list[Path]:
+        """Draw the samples that :meth:`forward` gave into new files, and return those."""
+        drawer, pairs = Drawer(show_dir), zip(ori_inputs, self.postprocess(preds), strict=True)
+        return [drawer.draw(self._preprocessing.decode(source, "color"), result) for source, result in pairs]
 
     def _init_pipeline(self, cfg: Any) -> Preprocessing:
         return self._preprocessing
