@@ -4,6 +4,7 @@ from bilt_mm import engine
 from bilt_mm.datasets import HeldOutSplit, HierarchicalDataset
 from bilt_mm.evaluation import FallbackMetric, LCAMetric
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.models import (
     AIGDLLoss,
     DARTSPostProcessor,
@@ -21,6 +22,7 @@ __all__ = [
     "GeneralizedLogitPostProcessor",
     "HeldOutSplit",
     "HierarchicalDataset",
+    "HierarchicalInferencer",
     "Hierarchy",
     "HistogramPostProcessor",
     "LCAMetric",

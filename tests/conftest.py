@@ -1,8 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 import torch
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.visualization import Visualizer
 
 # The tests run in two processes, and their tensors are tiny.
 torch.set_num_threads(1)
@@ -16,3 +19,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the reference data: set BILT_MM_TEST_DATA")
     return folder
+
+
+def pytest_collection_finish():
+    # MMEngine collects garbage for every data set it builds, and would walk all of PyTorch each time.
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_logs():
+    """MMEngine names these after the current second, so quick tests would share them."""
+    yield
+    for manager in (MMLogger, MessageHub, Visualizer):
+        manager._instance_dict.clear()

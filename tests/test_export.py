@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from test_predict_fixtures import PIPELINE, edited, models  # noqa: F401
+from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
 from bilt_mm.inference import HierarchicalInferencer

@@ -10,7 +10,7 @@ from mmcv.transforms import LoadImageFromFile
 from mmengine.config import Config
 from mmengine.dataset import Compose
 from PIL import Image
-from test_predict_fixtures import PATHS, PIPELINE, edited, models, write_tree  # noqa: F401
+from tiny_models import PATHS, PIPELINE, edited, models, write_tree  # noqa: F401
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_test_runner

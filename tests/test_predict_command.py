@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from test_predict_fixtures import models  # noqa: F401
+from tiny_models import models  # noqa: F401
 
 from bilt_mm.cli import main
 from bilt_mm.inference import HierarchicalInferencer

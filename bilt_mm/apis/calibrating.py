@@ -57,9 +57,11 @@ def calibrate(
     stored = read_checkpoint(checkpoint)
     stored_tree = stored_outputs(stored).tree
     cfg = copy.deepcopy(cfg)
-    adopt_stored_tree(cfg, stored_tree, always=False)
+    notes = adopt_stored_tree(cfg, stored_tree, always=False)
 
     runner = logits_runner(cfg, checkpoint, "val", tta, amp)
+    for note in notes:
+        runner.logger.warning(note)
     hook = HierarchyHook.install(runner)
     post_processor = _build_post_processor(cfg.get("post_processor") or {}, hook.tree or stored_tree)
     collector = CalibrationCollector(post_processor, hook.classifier, tta)

@@ -1,12 +1,10 @@
 """Finding and reading checkpoints, and using the tree they carry."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.logging import print_log
 from mmengine.runner.checkpoint import CheckpointLoader
 
 from bilt_mm.engine.lookup import sections
@@ -34,10 +32,14 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     return checkpoint if "state_dict" in checkpoint else {"state_dict": checkpoint}
 
 
-def adopt_stored_tree(cfg: Config, stored: Hierarchy | None, always: bool) -> None:
-    """Put a checkpoint's tree in place of each tree file that is gone or, if ``always``, of every tree."""
+def adopt_stored_tree(cfg: Config, stored: Hierarchy | None, always: bool) -> list[str]:
+    """Put a checkpoint's tree in place of each tree file that is gone or, if ``always``, of every tree.
+
+    Returns:
+        What the user should be told.
+    """
     if stored is None:
-        return
+        return []
     notes = set()
     for section in list(sections(list(cfg.values()))):
         spec = section.get("hierarchy")
@@ -49,8 +51,7 @@ def adopt_stored_tree(cfg: Config, stored: Hierarchy | None, always: bool) -> No
         else:
             continue
         section["hierarchy"] = stored
-    for note in sorted(filter(None, notes)):
-        print_log(note, logger="current", level=logging.WARNING)
+    return sorted(filter(None, notes))
 
 
 def tree_change(spec: HierarchySpec, stored: Hierarchy) -> str:

@@ -58,12 +58,15 @@ def build_test_runner(
         raise InputError("The config has no test_dataloader.")
     cfg = copy.deepcopy(cfg)
     cfg.load_from, cfg.resume = os.fspath(checkpoint), False
-    adopt_stored_tree(cfg, stored_outputs(read_checkpoint(checkpoint)).tree, always=stored_tree)
+    notes = adopt_stored_tree(cfg, stored_outputs(read_checkpoint(checkpoint)).tree, always=stored_tree)
     if amp:
         cfg.test_cfg.fp16 = True
     if tta:
         _use_tta(cfg)
-    return build_runner(cfg)
+    runner = build_runner(cfg)
+    for note in notes:
+        runner.logger.warning(note)
+    return runner
 
 
 def use_mixed_precision(cfg: Config) -> None:

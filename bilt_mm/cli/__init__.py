@@ -4,15 +4,32 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bilt_mm.cli import calibrate, demo, test, train
+from bilt_mm.cli import (
+    benchmark,
+    calibrate,
+    compare_fallbacks,
+    demo,
+    export,
+    init,
+    predict,
+    test,
+    train,
+    tree,
+)
 from bilt_mm.errors import InputError
 from bilt_mm.version import __version__
 
 COMMANDS = {
     "demo": demo,
+    "tree": tree,
+    "init": init,
     "train": train,
     "test": test,
     "calibrate": calibrate,
+    "predict": predict,
+    "export": export,
+    "compare-fallbacks": compare_fallbacks,
+    "benchmark": benchmark,
 }
 
 

@@ -10,6 +10,7 @@ from mmpretrain.structures import DataSample
 from bilt_mm.apis import build_runner, build_test_runner, calibrate, load_config
 from bilt_mm.apis.checkpoints import find_checkpoint
 from bilt_mm.engine import HierarchyHook
+from bilt_mm.report import add_report
 
 SAMPLE = Path(__file__).parents[1] / "demo_data"
 _ANSWERS_PER_DEPTH = 2
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
     build_runner(cfg).train()
     calibrated = calibrate(cfg, find_checkpoint(work_dir), work_dir / "calibrated.pth")
     runner = build_test_runner(cfg, calibrated)
+    report = add_report(runner, work_dir / "report")
     metrics = runner.test()
 
     print(f"\nOn {len(runner.test_dataloader.dataset):,} test images:")
@@ -49,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"  {key}: {metrics[key]:.2f}")
     print("\nAnswers at different depths:")
     print("\n".join(_example_answers(runner)))
-    print(f"\nThe calibrated model is {calibrated}.")
+    print(f"\nThe calibrated model is {calibrated}, and the report is {report}.")
 
 
 def _unused(folder: Path) -> Path:

@@ -11,6 +11,7 @@ from bilt_mm.apis.running import build_test_runner
 from bilt_mm.cli.options import add_goal_arguments, add_runner_arguments, config_of
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
+from bilt_mm.report import add_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
     parser.add_argument("--out", help="write the predictions (.pkl) or the metrics (.json, .yaml, .pkl) here")
     parser.add_argument("--out-item", choices=["metrics", "pred"], help="what --out holds (default: pred)")
+    parser.add_argument("--report", metavar="DIR", help="write DIR/index.html, a page of the results")
     parser.add_argument("--tta", action="store_true", help="average over views: tta_pipeline, or else a flip")
     parser.add_argument(
         "--stored-tree", action="store_true", help="use the checkpoint's tree, not the config's"
@@ -41,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
     runner = build_test_runner(cfg, checkpoint, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
     if args.out and args.out_item != "metrics":
         runner.test_evaluator.metrics.append(DumpResults(args.out))
+    if args.report:
+        add_report(runner, args.report)
     metrics = runner.test()
     if args.out_item == "metrics" and is_main_process():
         with atomic_path(args.out) as path:

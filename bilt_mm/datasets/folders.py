@@ -9,6 +9,7 @@ from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
 from bilt_mm.errors import InputError
+from bilt_mm.hierarchy.readers.folders import is_junk
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
@@ -62,8 +63,3 @@ def image_folders(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[tuple
     for name, is_dir in entries:
         if is_dir:
             yield from image_folders(folder / name, (*_above, real))
-
-
-def is_junk(name: str) -> bool:
-    """Whether a file or folder is one that tools leave behind."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")

@@ -111,6 +111,10 @@ class HierarchyHook(Hook):
     def before_test(self, runner: Runner) -> None:
         self._require_loaded()
         fitted_tree = prepare_fallback(runner, self.classifier)
+        # A flat head may be judged by any tree, but the user should know that it is another.
+        difference = self._stored.tree.difference(self.tree) if self._stored.tree and self.tree else ""
+        if difference:
+            runner.logger.warning(f"The tree is not the one the checkpoint was trained with: {difference}.")
         self._bind_metrics(runner.test_loop, fitted_tree or self.tree or self._stored.tree)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:

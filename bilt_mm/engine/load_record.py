@@ -11,14 +11,16 @@ class LoadRecord:
     def __init__(self, model: nn.Module) -> None:
         self.clear()
         model._register_load_state_dict_pre_hook(self._watch)
+        model.register_load_state_dict_post_hook(self._keep)
 
     def clear(self) -> None:
         """Forget the last load."""
         self._missing: list[str] = []
+        self._unexpected: list[str] = []
         self._errors: list[str] = []
 
     def problem(self, model: nn.Module) -> str:
-        """The first reason why some of the model's weights are not the checkpoint's; empty if they all are."""
+        """The first reason why the model is not the checkpoint's; empty if it is."""
         if self._errors:
             return self._errors[0].strip().rstrip(".")
         # Other buffers are constants, which published checkpoints often leave out.
@@ -26,7 +28,15 @@ class LoadRecord:
         missing = [
             key for key in self._missing if key in weights or key.endswith((".running_mean", ".running_var"))
         ]
-        return f"it lacks {len(missing)} of the model's weights, such as {missing[0]}" if missing else ""
+        if missing:
+            return f"it lacks {len(missing)} of the model's weights, such as {missing[0]}"
+        # A deeper network's first layers fit a shallower one, and would give nonsense there.
+        extra = [
+            key
+            for key in self._unexpected
+            if key.startswith(("backbone.", "neck.")) and key.endswith(".weight")
+        ]
+        return f"the model has no place for {extra[0]}" if extra else ""
 
     def _watch(
         self,
@@ -39,4 +49,8 @@ class LoadRecord:
         errors: list[str],
     ) -> None:
         # The loader goes on filling these very lists.
-        self._missing, self._errors = missing, errors
+        self._missing, self._unexpected, self._errors = missing, unexpected, errors
+
+    def _keep(self, model: nn.Module, incompatible_keys: Any) -> None:
+        # MMEngine is about to add its own summary to the errors, of harmless extra keys too.
+        self._errors = list(self._errors)

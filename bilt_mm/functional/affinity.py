@@ -104,11 +104,6 @@ class FactoredAffinity:
         return mixed
 
 
-def normalised_delta(weight: Tensor) -> Tensor:
-    """Δ from W, both (C, C)."""
-    return _NormaliseAndSubtract.apply(weight, weight.new_zeros(()), 1.0)
-
-
 class _NormaliseAndSubtract(torch.autograd.Function):
     """β·Δ − D. Autograd would allocate a C × C tensor for each of its steps; this allocates one each way.
 

@@ -152,7 +152,7 @@ def _missing_message(index: _Index, missing: list[str]) -> str:
         lines.append(f"  and {len(missing) - _SHOWN:,} more")
     return (
         "These classes are not in the tree:\n" + "\n".join(lines) + "\nAdd them to the tree or correct their "
-        "names. HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
+        "names. For a data set, HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
     )
 
 

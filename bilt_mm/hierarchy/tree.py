@@ -276,10 +276,11 @@ class _Trie:
         self._children: dict[tuple[int, str], int] = {}
 
     def add(self, path: Sequence[str]) -> int:
-        node = 0
+        node, children = 0, self._children
         for name in _filled(path):
-            child = self._children.setdefault((node, name), len(self.parents))
-            if child == len(self.parents):
+            child = children.get((node, name))
+            if child is None:
+                child = children[node, name] = len(self.parents)
                 self.parents.append(node)
                 self.names.append(name)
             node = child

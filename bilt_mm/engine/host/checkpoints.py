@@ -1,14 +1,18 @@
 """Loading checkpoints safely, and pretrained weights by name.
 
 Since PyTorch 2.6, ``torch.load`` refuses the log history that MMEngine puts into every checkpoint. We allow
-just what that history needs. The onedl fork answers a refusal by loading without any check, so the loader
-of local files is replaced by one that never does.
+just what that history needs. The onedl fork answers a refusal by loading without any check, and MMEngine
+checks nothing that comes from a URL, so both loaders are replaced by ones that always check.
 """
 
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from urllib.error import URLError
 
+import mmengine.runner.checkpoint
 import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
@@ -44,15 +48,31 @@ def load_from_local(filename: str, map_location: Any = "cpu") -> Any:
         from safetensors.torch import load_file
 
         return load_file(path)
+    with _safely(filename):
+        return torch.load(path, map_location=map_location, weights_only=True)
+
+
+def load_url(url: str, **options: Any) -> Any:
+    """Download a checkpoint to PyTorch's cache, and read it without running any code from it."""
+    with _safely(url):
+        return torch.hub.load_state_dict_from_url(url, **{**options, "weights_only": True})
+
+
+@contextmanager
+def _safely(name: str) -> Iterator[None]:
     # The fork withdraws these after each load of its own.
     _allow_log_history()
     try:
-        return torch.load(path, map_location=map_location, weights_only=True)
+        yield
+    except URLError as error:
+        raise CheckpointError(
+            f"{name} cannot be downloaded ({error}). Try again, or name a local file."
+        ) from error
     except (pickle.UnpicklingError, EOFError, RuntimeError, OSError, KeyError, IndexError) as error:
         # PyTorch's own message goes on to suggest turning the check off.
         reason = str(error).split("WeightsUnpickler error:")[-1].strip().split(". ")[0]
         raise CheckpointError(
-            f"{filename} cannot be loaded safely ({reason}). It is damaged, is no checkpoint, or holds more than "
+            f"{name} cannot be loaded safely ({reason}). It is damaged, is no checkpoint, or holds more than "
             "tensors and plain data. Get it again, or have its author save the state_dict alone."
         ) from error
 
@@ -81,3 +101,4 @@ CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
 if torch.__version__ >= (2, 6):  # type: ignore[operator]
     _allow_log_history()
     CheckpointLoader.register_scheme("", load_from_local, force=True)
+    mmengine.runner.checkpoint.load_url = load_url

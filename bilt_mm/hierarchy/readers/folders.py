@@ -14,6 +14,11 @@ def read_folders(source: Source) -> Hierarchy:
     return source.tree(dict.fromkeys(leaf_folders(source)))
 
 
+def is_junk(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that tools leave behind."""
+    return name.startswith(".") or name in _JUNK
+
+
 def subfolders(source: Source, folder: Path) -> list[str]:
     """The names of the folders in ``folder``, in order, without hidden ones and those that tools leave."""
     try:
@@ -21,7 +26,7 @@ def subfolders(source: Source, folder: Path) -> list[str]:
             names = [entry.name for entry in entries if entry.is_dir()]
     except OSError as error:
         raise source.error(f"{error.filename} cannot be listed: {error.strerror}.") from None
-    return sorted((name for name in names if name[0] != "." and name not in _JUNK), key=natural_order)
+    return sorted((name for name in names if not is_junk(name)), key=natural_order)
 
 
 def leaf_folders(source: Source) -> list[NodePath]:

@@ -8,10 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from bilt_mm.errors import HierarchyError
-from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_LEAVES, MAX_NODES
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
-
-MAX_FILE_BYTES = 2**30
 
 _REFUSED_SUFFIXES = {
     (".pkl", ".pickle", ".pt", ".pth", ".npy", ".npz"): (

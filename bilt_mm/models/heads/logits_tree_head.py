@@ -1,6 +1,7 @@
 """BiLT: the Bidirectional Logits Tree (Lu, Xu, Bao, Yang and Huang, AAAI 2025)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -22,7 +23,7 @@ from bilt_mm.models.heads.stock_options import build_loss, drop_stock_head_optio
 from bilt_mm.models.heads.tree_head import TreeHead
 from bilt_mm.models.losses import AIGDLLoss
 
-_ACTIVATIONS = {"elu": nn.ELU, "leaky_relu": lambda: nn.LeakyReLU(0.1)}
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"elu": nn.ELU, "leaky_relu": lambda: nn.LeakyReLU(0.1)}
 
 
 @MODELS.register_module()
@@ -84,7 +85,7 @@ class LogitsTreeHead(TreeHead):
         check_cost(sizes, delta_rank is None, coarse_levels == "chain" and hidden_width is None)
 
         self.fc = nn.Linear(in_channels, self.num_classes)
-        self.coarse = nn.ModuleList(
+        self.coarse: Any = nn.ModuleList(
             _link(fine, min(coarse, hidden_width or coarse), coarse, _ACTIVATIONS[activation]())
             if coarse_levels == "chain"
             else nn.Linear(in_channels, coarse)
@@ -92,7 +93,7 @@ class LogitsTreeHead(TreeHead):
         )
         # With β = 0 there is no W at all, so that DDP finds no unused parameter.
         learned = self.loss_module.beta != 0
-        self.relations = nn.ModuleList(
+        self.relations: Any = nn.ModuleList(
             build_relation(self.hierarchy, level, learned, delta_rank) for level in self.trained_levels
         )
         self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
@@ -151,7 +152,7 @@ class LogitsTreeHead(TreeHead):
             target = torch.stack([sample.gt_score for sample in data_samples]).to(dtype)
         else:
             target = torch.cat([sample.gt_label for sample in data_samples])
-        with torch.autocast(logits[-1].device.type, enabled=False):
+        with _without_autocast(logits[-1].device):
             affinities = [relation.affinity(self.loss_module.beta, dtype) for relation in self.relations]
             inputs = zip((z.to(dtype) for z in logits), affinities, self._level_targets(target), strict=True)
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
@@ -178,18 +179,14 @@ class LogitsTreeHead(TreeHead):
     def rank(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities p and the scores s = D~·p, each (B, K), from the logits of the leaves."""
         dtype = _precise(logits.dtype)
-        with torch.autocast(logits.device.type, enabled=False):
+        with _without_autocast(logits.device):
             probabilities = logits.to(dtype).softmax(dim=1)
             return probabilities, self._leaf_affinity(dtype).scores(probabilities)
 
     @torch.no_grad()
     def delta_rows(self, leaves: Tensor) -> Tensor | None:
         """The rows of the leaves' learned Δ, shape (len(leaves), K); None if the head learns no Δ."""
-        if self.loss_module.beta == 0:
-            return None
-        with_delta, without = (self.relations[-1].affinity(beta, torch.float64) for beta in (1.0, 0.0))
-        leaves = leaves.to(self.fc.weight.device)
-        return (with_delta.rows(leaves) - without.rows(leaves)).float()
+        return self.relations[-1].delta_rows(leaves.to(self.fc.weight.device))
 
     def train(self, mode: bool = True) -> "LogitsTreeHead":
         # EMA swaps weights in through `.data`, which no version counter sees, and then calls eval().
@@ -261,6 +258,10 @@ def _link(fine: int, hidden: int, coarse: int, activation: nn.Module) -> nn.Sequ
 def _precise(dtype: torch.dtype) -> torch.dtype:
     """Scores differ by hundredths at a magnitude of several levels, which half precision cannot resolve."""
     return torch.promote_types(dtype, torch.float32)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def _check_options(coarse_levels: str, activation: str, **sizes: int | None) -> None:

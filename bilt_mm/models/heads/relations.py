@@ -1,7 +1,5 @@
 """The state behind one level's D~ = β·Δ − D: the tree's distances, and the learned matrix W."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +22,11 @@ class DenseRelation(nn.Module):
     def affinity(self, beta: float, dtype: torch.dtype) -> DenseAffinity:
         weight = None if self.weight is None else self.weight.to(dtype)
         return DenseAffinity(self.distances.to(dtype), weight, beta)
+
+    def delta_rows(self, labels: Tensor) -> Tensor | None:
+        if self.weight is None:
+            return None
+        return nn.functional.normalize(self.weight[labels].scatter_(1, labels[:, None], 0.0), dim=1)
 
 
 class FactoredRelation(nn.Module):
@@ -50,15 +53,24 @@ class FactoredRelation(nn.Module):
             factors = (self.left.to(dtype), self.right.to(dtype))
         return FactoredAffinity(self.parents.split(self.level_sizes), factors, beta, dtype)
 
+    def delta_rows(self, labels: Tensor) -> Tensor | None:
+        if self.left is None or self.right is None:
+            return None
+        return nn.functional.normalize(
+            (self.left[labels] @ self.right.T).scatter_(1, labels[:, None], 0.0), dim=1
+        )
 
-def build_relation(hierarchy: Hierarchy, level: int, learned: bool, rank: int | None) -> nn.Module:
+
+def build_relation(
+    hierarchy: Hierarchy, level: int, learned: bool, rank: int | None
+) -> DenseRelation | FactoredRelation:
     """The dense form, unless ``rank`` is given and its two factors are smaller than the matrix."""
     if rank is None or hierarchy.level_sizes[level - 1] <= 2 * rank:
         return DenseRelation(hierarchy, level, learned)
     return FactoredRelation(hierarchy, level, learned, rank)
 
 
-def _level_parents(hierarchy: Hierarchy) -> Sequence[Tensor]:
+def _level_parents(hierarchy: Hierarchy) -> list[Tensor]:
     top, *lower = hierarchy.level_nodes
     return [
         torch.zeros_like(top),

@@ -12,10 +12,29 @@ from bilt_mm.models.losses import AIGDLLoss
 
 # The arguments of MMPretrain's own single-label heads and losses. Any other key is a mistake.
 _HEAD_KEYS = frozenset(
-    "act_cfg distillation dropout dropout_rate hidden_dim init_scale mid_channels norm_cfg deploy".split()
+    [
+        "act_cfg",
+        "distillation",
+        "dropout",
+        "dropout_rate",
+        "hidden_dim",
+        "init_scale",
+        "mid_channels",
+        "norm_cfg",
+        "deploy",
+    ]
 )
 _LOSS_KEYS = frozenset(
-    "class_weight label_smooth_val mode num_classes pos_weight reduction use_sigmoid use_soft".split()
+    [
+        "class_weight",
+        "label_smooth_val",
+        "mode",
+        "num_classes",
+        "pos_weight",
+        "reduction",
+        "use_sigmoid",
+        "use_soft",
+    ]
 )
 _OWN_LOSS_KEYS = frozenset(inspect.signature(AIGDLLoss).parameters)
 # Other losses, such as FocalLoss, have an alpha or a gamma of their own.

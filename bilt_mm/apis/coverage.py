@@ -1,0 +1,90 @@
+"""How a data set's images fall on a tree."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import DefaultScope
+from mmpretrain.registry import DATASETS
+
+from bilt_mm.datasets.labels import Labels
+from bilt_mm.engine.lookup import sections
+from bilt_mm.errors import InputError
+from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy.describe import printable
+from bilt_mm.hierarchy.matching import NO_NODE, display_name
+
+_LISTED = 10
+
+
+@dataclass
+class Coverage:
+    """The images of one data set, counted by what they are labelled with.
+
+    Attributes:
+        tree: The tree.
+        images: The number of images of each node that has any.
+        unmatched: The number of images of each class that is not in the tree.
+        unmatched_are_dropped: Whether the config leaves those out on purpose.
+    """
+
+    tree: Hierarchy
+    images: Counter[int]
+    unmatched: Counter[str]
+    unmatched_are_dropped: bool
+
+    @property
+    def empty_leaves(self) -> list[int]:
+        """The classes without images."""
+        return [leaf for leaf in range(self.tree.num_classes) if leaf not in self.images]
+
+    def describe(self, shorten: bool = True) -> str:
+        """A line of totals, and a line for each kind of gap."""
+        tree, empty = self.tree, self.empty_leaves
+        total = self.images.total() + self.unmatched.total()
+        lines = [f"{total:,} images in {tree.num_classes - len(empty):,} of {tree.num_classes:,} classes"]
+        inner = [node for node in self.images if node >= tree.num_classes]
+        gaps = {
+            "classes without images": [tree.names[leaf] for leaf in empty],
+            "images labelled with an inner node": [
+                f"{tree.names[node]} ({self.images[node]:,})" for node in inner
+            ],
+            "images without a class in the tree": [
+                f"{name} ({count:,})" for name, count in self.unmatched.items()
+            ],
+        }
+        for title, items in gaps.items():
+            shown = items[:_LISTED] if shorten else items
+            more = f" and {len(items) - len(shown):,} more" if len(shown) < len(items) else ""
+            if items:
+                lines.append(f"  {title}: {', '.join(map(printable, shown))}{more}")
+        return "\n".join(lines)
+
+
+def config_tree(cfg: Config) -> Hierarchy:
+    """The tree of a config's model, or else the first that it names anywhere."""
+    for section in sections([cfg.get("model"), cfg.get("post_processor"), *cfg.values()]):
+        if section.get("hierarchy") is not None:
+            return as_hierarchy(section["hierarchy"])
+    raise InputError("The config names no tree: no part of it has hierarchy=.")
+
+
+def coverage(tree: Hierarchy, dataset_config: Mapping[str, Any]) -> Coverage:
+    """Count a data set's images by node. Classes that the tree lacks are counted too, not refused."""
+    wrapper = dataset_config if dataset_config["type"] == "HierarchicalDataset" else {}
+    with DefaultScope.overwrite_default_scope("mmpretrain"):
+        dataset = DATASETS.build(wrapper.get("dataset", dataset_config))
+    labels = Labels.of_dataset(dataset)
+    nodes = labels.nodes_in(tree, wrapper.get("class_map"), allow_missing=True)
+    result = Coverage(tree, Counter(), Counter(), wrapper.get("drop_missing", False))
+    counts = Counter(int(dataset.get_data_info(index).get("gt_label", -1)) for index in range(len(dataset)))
+    for label, count in sorted(counts.items()):
+        if 0 <= label < len(nodes) and nodes[label] != NO_NODE:
+            result.images[nodes[label]] += count
+        elif labels.names and 0 <= label < len(labels.names):
+            result.unmatched[display_name(labels.names[label])] += count
+        else:
+            result.unmatched["no label" if label < 0 else f"label {label}"] += count
+    return result
