@@ -65,9 +65,7 @@ def write_aircraft(root, per_split=8):
         for image in images:
             write_picture(data / "images" / f"{image}.jpg")
         for level, rank in enumerate(("manufacturer", "family", "variant")):
-            write_lines(
-                data / f"images_{rank}_{split}.txt", [f"{i} {names[level]}" for i, names in images.items()]
-            )
+            write_lines(data / f"images_{rank}_{split}.txt", [f"{i} {names[level]}" for i, names in images.items()])
 
 
 def write_inat19(root):
@@ -89,9 +87,7 @@ def write_inat19(root):
 
 
 def write_tiered_imagenet(root):
-    write_lines(
-        root / "tiered_imagenet_isa.txt", ["n0 n1", "n0 n2", "n1 n11", "n1 n12", "n2 n3", "n3 n13", "n3 n14"]
-    )
+    write_lines(root / "tiered_imagenet_isa.txt", ["n0 n1", "n0 n2", "n1 n11", "n1 n12", "n2 n3", "n3 n13", "n3 n14"])
     for name in ("n11", "n12", "n13", "n14"):
         for split, folder in (("train", f"train/{name}"), ("val", "val"), ("test", "val")):
             images = [f"{name}_{split}{index}.JPEG" for index in range(2)]

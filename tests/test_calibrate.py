@@ -81,9 +81,7 @@ def test_the_metric_is_added_in_mmengines_own_runner(project, tmp_path):
     )
     metrics, samples = runner.test(), predictions(project, tmp_path)
     truths = [TREE.path(TREE.node(Path(sample["img_path"]).parent.name)) for sample in samples]
-    correct = [
-        truth[: len(s["pred_path"])] == s["pred_path"] for truth, s in zip(truths, samples, strict=True)
-    ]
+    correct = [truth[: len(s["pred_path"])] == s["pred_path"] for truth, s in zip(truths, samples, strict=True)]
     assert metrics["fallback/accuracy"] == pytest.approx(sum(correct) / len(correct))
     assert metrics["fallback/accuracy"] > metrics["lca/accuracy"] / 100 > 0.5
     assert metrics["fallback/c_corrupt"] == 0
@@ -120,9 +118,7 @@ def test_with_tta_the_answer_comes_from_the_averaged_views(project, tmp_path):
     path = saved(Config({**project[1].to_dict(), "tta_pipeline": pipeline}), tmp_path / "tta.py")
     samples = predictions(project, tmp_path, "--tta", config_path=path)
     stored = Calibration.unpack(torch.load(project[4])["state_dict"][CALIBRATION_KEY])
-    assert [s["pred_node"] for s in samples] == stored.post_processor.predict(
-        *in_tree_order(samples)
-    ).node.tolist()
+    assert [s["pred_node"] for s in samples] == stored.post_processor.predict(*in_tree_order(samples)).node.tolist()
     torch.testing.assert_close(samples[0]["pred_logits"].softmax(0), samples[0]["pred_score"])
 
 
@@ -171,12 +167,7 @@ def test_separate_data_gets_no_warning(project):
 
 
 def test_one_command_compares_the_methods(project, tmp_path, capsys):
-    assert (
-        main(["compare-fallbacks", project[2], project[4], "--save-logits", str(tmp_path / "logits.npz")])
-        == 0
-    )
+    assert main(["compare-fallbacks", project[2], project[4], "--save-logits", str(tmp_path / "logits.npz")]) == 0
     table = capsys.readouterr().out
-    assert all(
-        f"| {method} | target 0.95 |" in table for method in ("generalized logits", "DARTS", "histograms")
-    )
+    assert all(f"| {method} | target 0.95 |" in table for method in ("generalized logits", "DARTS", "histograms"))
     assert (tmp_path / "logits.npz").exists()

@@ -51,18 +51,14 @@ def test_tree_lists_a_configs_gaps(tmp_path, capsys):
 def test_the_commands_that_init_prints_run(tmp_path, capsys):
     photos = write_images(tmp_path / "it's {{ fileDirname }} $HOME", NESTED, count=10, size=40)
     assert main(["init", photos.name, "--out", "photos.py", "--epochs", "1"]) == 0
-    commands = [
-        shlex.split(line)[1:] for line in capsys.readouterr().out.splitlines() if "  bilt-mm " in line
-    ]
+    commands = [shlex.split(line)[1:] for line in capsys.readouterr().out.splitlines() if "  bilt-mm " in line]
     offline = ["--cfg-options", "model.backbone.init_cfg=None", "post_processor.target_accuracy=0.5"]
     offline += [f"{split}_dataloader.num_workers=0" for split in ("train", "val", "test")]
     assert [main([*command, *offline]) for command in commands] == [0, 0, 0]
     assert "fallback/accuracy" in capsys.readouterr().out
 
     runner = build_runner(load_config("photos.py"))
-    splits = [
-        loader.dataset for loader in (runner.train_dataloader, runner.val_dataloader, runner.test_dataloader)
-    ]
+    splits = [loader.dataset for loader in (runner.train_dataloader, runner.val_dataloader, runner.test_dataloader)]
     files = [dataset.get_data_info(index)["img_path"] for dataset in splits for index in range(len(dataset))]
     assert len(set(files)) == len(files) == 40
     assert runner.model.head.hierarchy.level_sizes == [2, 4]

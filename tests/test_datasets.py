@@ -32,9 +32,7 @@ def folders(tmp_path_factory):
 def folder_and_class(dataset):
     samples = [dataset[index]["data_samples"] for index in range(len(dataset))]
     assert [int(sample.gt_label) for sample in samples] == dataset.get_gt_labels().tolist()
-    return {
-        (sample.img_path.split(os.sep)[-2], dataset.hierarchy.names[sample.gt_label]) for sample in samples
-    }
+    return {(sample.img_path.split(os.sep)[-2], dataset.hierarchy.names[sample.gt_label]) for sample in samples}
 
 
 def test_classes_are_matched_by_name_and_every_level_is_exposed(folders):
@@ -68,13 +66,9 @@ def test_class_map_and_drop_missing(folders):
 def test_stock_wrappers_go_inside_and_outside(folders, wrapper):
     init_default_scope("mmpretrain")
     inside = HierarchicalDataset(wrapper | dict(dataset=folders), TREE)
-    outside = DATASETS.build(
-        wrapper | dict(dataset=dict(type="HierarchicalDataset", dataset=folders, hierarchy=TREE))
-    )
+    outside = DATASETS.build(wrapper | dict(dataset=dict(type="HierarchicalDataset", dataset=folders, hierarchy=TREE)))
     assert folder_and_class(inside) == {(name, name) for name in HUES}
-    assert [
-        outside.get_data_info(i)["gt_label"] for i in range(len(outside))
-    ] == inside.get_gt_labels().tolist()
+    assert [outside.get_data_info(i)["gt_label"] for i in range(len(outside))] == inside.get_gt_labels().tolist()
 
 
 @pytest.mark.parametrize("label", [4, -1])
@@ -149,6 +143,4 @@ def test_a_missing_data_set_says_where_to_get_it(tmp_path):
 
 def test_reflect_pad():
     image = np.arange(75, dtype=np.uint8).reshape(5, 5, 3)
-    assert np.array_equal(
-        ReflectPad(2)({"img": image})["img"], np.pad(image, [(2, 2), (2, 2), (0, 0)], "reflect")
-    )
+    assert np.array_equal(ReflectPad(2)({"img": image})["img"], np.pad(image, [(2, 2), (2, 2), (0, 0)], "reflect"))

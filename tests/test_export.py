@@ -31,9 +31,7 @@ def manual():
 
 def colours(count):
     """Plain images of any colour, on which the models are often in doubt."""
-    return list(
-        np.random.default_rng(0).integers(0, 256, (count, 1, 1, 3), np.uint8).repeat(20, 1).repeat(20, 2)
-    )
+    return list(np.random.default_rng(0).integers(0, 256, (count, 1, 1, 3), np.uint8).repeat(20, 1).repeat(20, 2))
 
 
 @pytest.mark.parametrize(
@@ -111,9 +109,7 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
     trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
     info = json.loads(json.dumps(manifest(trained, [], [])))
     for file in models.photos.glob("*/*.png"):
-        assert torch.equal(
-            torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float()
-        )
+        assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())
 
 
 def test_an_unusual_transform_is_listed_as_it_is(models, tmp_path):

@@ -73,9 +73,7 @@ def test_bad_indices_are_refused(columns):
 @pytest.mark.parametrize("seed", range(5))
 def test_ring_masses_are_sums_by_distance_however_small(seed):
     tree = random_tree(seed)
-    logits = 12 * torch.randn(
-        tree.num_classes, tree.num_classes, generator=torch.Generator().manual_seed(seed)
-    )
+    logits = 12 * torch.randn(tree.num_classes, tree.num_classes, generator=torch.Generator().manual_seed(seed))
     probabilities, leaves, rings = logits.softmax(dim=1), torch.arange(tree.num_classes), Rings(tree)
     plain = torch.stack([(probabilities * (tree.distances() == r)).sum(1) for r in range(tree.depth + 1)], 1)
     torch.testing.assert_close(rings.around(probabilities, leaves), plain, rtol=1e-5, atol=1e-37)
@@ -98,9 +96,7 @@ def test_the_curve_holds_the_scores_at_every_caution(seed):
     curve = specificity_curve(tree, nodes, cautions, truths)
     points = []
     for caution in curve.cautions.nextafter(torch.tensor(math.inf)):
-        scores = fallback_scores(
-            tree, nodes.gather(1, answer_steps(cautions, caution))[:, 0], nodes[:, 0], truths
-        )
+        scores = fallback_scores(tree, nodes.gather(1, answer_steps(cautions, caution))[:, 0], nodes[:, 0], truths)
         points.append((scores["accuracy"], scores["avg_sig"]))
     torch.testing.assert_close(torch.stack(curve[1:3], dim=1), torch.tensor(points, dtype=torch.float64))
     assert points[-1] == (1, 0)
@@ -131,6 +127,4 @@ def test_conformal_ranks(samples, target):
     enough = ranks[stats.beta.cdf(target, ranks, samples + 1 - ranks) <= 0.1]
     assert conformal_rank(samples, target, 0.1) == min(enough, default=samples + 1)
     for delta in (None, 0.1):
-        assert (conformal_rank(samples, target, delta) <= samples) == (
-            samples >= samples_needed(target, delta)
-        )
+        assert (conformal_rank(samples, target, delta) <= samples) == (samples >= samples_needed(target, delta))

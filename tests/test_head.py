@@ -67,9 +67,7 @@ def plain_loss(head, paths, features, truths, alpha, beta, epsilon, gamma, detac
 
 def assert_same_with_gradients(fast, plain, inputs):
     torch.testing.assert_close(fast, plain)
-    for ours, theirs in zip(
-        torch.autograd.grad(fast, inputs), torch.autograd.grad(plain, inputs), strict=True
-    ):
+    for ours, theirs in zip(torch.autograd.grad(fast, inputs), torch.autograd.grad(plain, inputs), strict=True):
         torch.testing.assert_close(ours, theirs)
 
 
@@ -79,18 +77,14 @@ def test_the_golden_step(shared_data):
     loss = AIGDLLoss(**{key: golden[key] for key in ("alpha", "beta", "epsilon", "gamma")})
     levels, inputs, expected = {}, [], []
     for level, given in enumerate(golden["levels"], start=1):
-        want = {
-            key: torch.tensor(value, dtype=torch.float64) for key, value in given.items() if key != "nodes"
-        }
+        want = {key: torch.tensor(value, dtype=torch.float64) for key, value in given.items() if key != "nodes"}
         logits, raw = want["logits"].requires_grad_(), want["raw_delta"].requires_grad_()
         labels = tree.level_labels[golden["labels"], level - 1]
         affinity = DenseAffinity(tree.distances(level).double(), raw, loss.beta)
         assert labels.tolist() == given["labels"]
         assert tree.distances(level).tolist() == given["distances"]
         torch.testing.assert_close(affinity.scores(logits.softmax(1)), want["scores"])
-        torch.testing.assert_close(
-            soft_targets(affinity, labels, loss.epsilon, loss.gamma), want["soft_targets"]
-        )
+        torch.testing.assert_close(soft_targets(affinity, labels, loss.epsilon, loss.gamma), want["soft_targets"])
         levels[level] = (logits, affinity, labels)
         inputs += [logits, raw]
         expected += [want["grad_logits"], want["grad_raw_delta"]]
@@ -109,15 +103,11 @@ def test_values_and_gradients_match_plain_loops(seed, form, mixed, detach):
     head = random_head(tree, seed, loss=LOSS | dict(detach_in_delta=detach), **form)
     features = torch.randn(6, WIDTH, dtype=torch.float64, requires_grad=True)
     # Inner nodes among the labels too.
-    nodes = torch.cat(
-        [torch.randint(tree.num_classes, (4,)), torch.randint(tree.num_classes, tree.root, (2,))]
-    )
+    nodes = torch.cat([torch.randint(tree.num_classes, (4,)), torch.randint(tree.num_classes, tree.root, (2,))])
     if mixed:
         one_hot = torch.eye(tree.num_nodes, dtype=torch.float64)
         samples = weighted(0.7 * one_hot[nodes] + 0.3 * one_hot[nodes.flip(0)])
-        truths = [
-            [(tree.path(a), 0.7), (tree.path(b), 0.3)] for a, b in zip(nodes, nodes.flip(0), strict=True)
-        ]
+        truths = [[(tree.path(a), 0.7), (tree.path(b), 0.3)] for a, b in zip(nodes, nodes.flip(0), strict=True)]
     else:
         samples, truths = labelled(nodes), [[(tree.path(node), 1.0)] for node in nodes]
     fast = sum(head.loss((features,), samples).values())
@@ -129,14 +119,10 @@ def test_values_and_gradients_match_plain_loops(seed, form, mixed, detach):
     ("coarse_levels", "use_delta", "use_smoothing", "delta_rank"),
     list(itertools.product(["chain", "parallel", "none"], [True, False], [True, False], [None, 2])),
 )
-def test_every_ablation_is_right_and_uses_every_parameter(
-    coarse_levels, use_delta, use_smoothing, delta_rank
-):
+def test_every_ablation_is_right_and_uses_every_parameter(coarse_levels, use_delta, use_smoothing, delta_rank):
     paths = random_paths(1)
     loss = LOSS | dict(use_delta=use_delta, use_smoothing=use_smoothing)
-    head = random_head(
-        Hierarchy.from_paths(paths), loss=loss, coarse_levels=coarse_levels, delta_rank=delta_rank
-    )
+    head = random_head(Hierarchy.from_paths(paths), loss=loss, coarse_levels=coarse_levels, delta_rank=delta_rank)
     features = torch.randn(4, WIDTH, dtype=torch.float64)
     losses = head.loss((features,), labelled(range(4)))
     assert len(losses) == (1 if coarse_levels == "none" else head.hierarchy.depth)
@@ -165,9 +151,7 @@ def test_the_chain_is_the_papers():
 
 def test_the_compact_delta_starts_as_the_exact_one():
     leaves = torch.arange(100)
-    exact, compact = (
-        LogitsTreeHead(WIDTH, "cifar100", delta_rank=rank).delta_rows(leaves) for rank in (None, 4)
-    )
+    exact, compact = (LogitsTreeHead(WIDTH, "cifar100", delta_rank=rank).delta_rows(leaves) for rank in (None, 4))
     torch.testing.assert_close(compact, exact)
     torch.testing.assert_close(exact, (1 - torch.eye(100)) / 99**0.5)
 
@@ -184,9 +168,7 @@ def test_predictions_are_ranked_by_risk(delta_rank):
     samples = head.predict((features,))
     torch.testing.assert_close(torch.stack([s.pred_score for s in samples]), probabilities)
     torch.testing.assert_close(torch.stack([s.pred_rank_score for s in samples]), scores)
-    assert (
-        [int(s.pred_label) for s in samples] == scores.argmax(1).tolist() != probabilities.argmax(1).tolist()
-    )
+    assert [int(s.pred_label) for s in samples] == scores.argmax(1).tolist() != probabilities.argmax(1).tolist()
 
 
 @torch.no_grad()
@@ -286,9 +268,7 @@ def test_autocast_keeps_the_loss_and_the_scores_in_float32(delta_rank):
 
 @pytest.mark.parametrize("delta_rank", [None, 2])
 def test_the_compiled_loss_is_the_same(delta_rank):
-    head = random_head(
-        dict(paths=[("a", "x"), ("a", "y"), ("b", "u"), ("b", "v"), ("c",)]), delta_rank=delta_rank
-    )
+    head = random_head(dict(paths=[("a", "x"), ("a", "y"), ("b", "u"), ("b", "v"), ("c",)]), delta_rank=delta_rank)
     features, samples = (torch.randn(4, WIDTH, dtype=torch.float64),), labelled(range(4))
     compiled = torch.compile(head.loss, backend="aot_eager")
     losses = (sum(loss(features, samples).values()) for loss in (compiled, head.loss))

@@ -25,12 +25,8 @@ def test_levels_and_distances_match_plain_loops(seed):
     for level in range(1, tree.depth + 1):
         classes = level_classes(paths, level)
         assert [tree.path(node) for node in tree.level_nodes[level - 1]] == classes
-        assert tree.level_labels[: len(paths), level - 1].tolist() == [
-            classes.index(p[:level]) for p in paths
-        ]
-        assert tree.distances(level).tolist() == [
-            [plain_distance(a, b, level) for b in classes] for a in classes
-        ]
+        assert tree.level_labels[: len(paths), level - 1].tolist() == [classes.index(p[:level]) for p in paths]
+        assert tree.distances(level).tolist() == [[plain_distance(a, b, level) for b in classes] for a in classes]
     for node in range(tree.num_nodes):
         start = tree.path(node)
         under = [leaf for leaf, path in enumerate(paths) if path[: len(start)] == start]

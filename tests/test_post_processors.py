@@ -239,16 +239,12 @@ def test_bad_settings_are_refused(build, message):
 
 
 def test_the_registry_builds_with_the_default_goal():
-    assert MODELS.build({"type": "GeneralizedLogitPostProcessor", "hierarchy": "cifar10"}).goal == {
-        "confidence": 0.9
-    }
+    assert MODELS.build({"type": "GeneralizedLogitPostProcessor", "hierarchy": "cifar10"}).goal == {"confidence": 0.9}
     assert DARTSPostProcessor("cifar10").goal == {"target_accuracy": 0.9}
 
 
 def test_only_the_rivals_mind_a_large_tree():
-    small, large = (
-        Hierarchy.from_paths((f"g{i // 30}", f"s{i}") for i in range(size)) for size in (60, 21_000)
-    )
+    small, large = (Hierarchy.from_paths((f"g{i // 30}", f"s{i}") for i in range(size)) for size in (60, 21_000))
     for build in (Default, SoftmaxClimbingPostProcessor):
         rows = [build(tree).summarize(*samples(tree, 2)) for tree in (small, large)]
         assert [value.shape for value in rows[0].values()] == [value.shape for value in rows[1].values()]
@@ -281,9 +277,7 @@ def test_the_samples_that_set_the_caution_do_not_fit_the_estimator():
     ring = TREE.distances()[logits.argmax(dim=1)]
     other = (ring != ring.gather(1, labels[:, None])).long().argmax(dim=1)
     original = target_estimator(labels)
-    unheard = [
-        target_estimator(other.where(torch.arange(12) == row, labels)).equal(original) for row in range(12)
-    ]
+    unheard = [target_estimator(other.where(torch.arange(12) == row, labels)).equal(original) for row in range(12)]
     assert sum(unheard) == len(Default(TREE).fit(logits, labels).state()["tensors"]["scores"]) == 6
 
 
@@ -297,9 +291,7 @@ def test_the_default_recovers_true_posteriors_from_samples_sorted_by_class(disto
     labels, order = labels.sort()
     method, logits = Default(TREE).fit(distort(logits[order]), labels), samples(TREE, 500, seed=1)[0]
     answers = method.predict(distort(logits))
-    true, plain = (
-        (z.softmax(1) @ membership(TREE)).gather(1, answers.path_nodes) for z in (logits, distort(logits))
-    )
+    true, plain = ((z.softmax(1) @ membership(TREE)).gather(1, answers.path_nodes) for z in (logits, distort(logits)))
     assert (answers.path_confidence - true).abs().mean() < 0.6 * (plain - true).abs().mean()
     accuracy = is_correct(
         TREE, method.set_goal(target_accuracy=0.9).predict(distort(logits)).node[:, None], torch.arange(12)
@@ -318,9 +310,7 @@ def test_darts_takes_the_best_reward_of_all_nodes(seed):
     for target in (0.1, 0.7, 0.9):
         answers = method.set_goal(target_accuracy=target).predict(logits)
         plain = rewards(max(0, float(method.as_module().caution)))
-        torch.testing.assert_close(
-            plain.gather(1, answers.node[:, None])[:, 0], plain.amax(1), atol=1e-5, rtol=0
-        )
+        torch.testing.assert_close(plain.gather(1, answers.node[:, None])[:, 0], plain.amax(1), atol=1e-5, rtol=0)
         assert is_correct(tree, answers.node, labels).float().mean() >= target
 
 
@@ -330,9 +320,7 @@ def test_histogram_posteriors(priors):
     answers = HistogramPostProcessor(TREE, priors=priors).fit(logits, labels).predict(logits)
     bins = (logits.softmax(1) @ under * 10).long().clamp(max=9)
     for row in range(30):
-        for node, posterior in zip(
-            answers.path_nodes[row, :-1], answers.path_confidence[row, :-1], strict=True
-        ):
+        for node, posterior in zip(answers.path_nodes[row, :-1], answers.path_confidence[row, :-1], strict=True):
             inside, alike = under[labels, node].bool(), (bins[:, node] == bins[row, node]).float()
             prior = (under if priors == "equal" else under[labels])[:, node].mean()
             positive, negative = prior * alike[inside].mean(), (1 - prior) * alike[~inside].mean()
@@ -365,9 +353,7 @@ def test_the_slides_estimator_is_a_logistic_regression_per_leaf_and_ring():
 
 def test_the_table_has_every_method_and_goal():
     calib, test = samples(TREE, 200), samples(TREE, 200, seed=1)
-    header, _, *rows = (
-        line.split(" | ") for line in fallback_table.comparison_table(TREE, *calib, *test).split("\n")
-    )
+    header, _, *rows = (line.split(" | ") for line in fallback_table.comparison_table(TREE, *calib, *test).split("\n"))
     assert len(rows) == 1 + 2 * 4 + 2 * 5
     cells = {(row[0][2:], row[1]): row[header.index("accuracy")] for row in rows}
     assert cells["flat classifier", ""] == f"{(test[0].argmax(1) == test[1]).float().mean():.3f}"

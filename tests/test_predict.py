@@ -126,9 +126,7 @@ def test_every_kind_of_file_is_read_as_in_training(models, tmp_path):
         ("Unknown", dict(mean=[0]), [76], 50),
     ],
 )
-def test_a_pipeline_without_a_loader_gets_what_its_data_set_held(
-    tmp_path, dataset, preprocessor, pixel, size
-):
+def test_a_pipeline_without_a_loader_gets_what_its_data_set_held(tmp_path, dataset, preprocessor, pixel, size):
     Image.new("RGB", (50, 50), "red").save(tmp_path / "red.png")
     wrapped = dict(type="HeldOutSplit", dataset=dict(type=dataset))
     inputs = Preprocessing([dict(type="PackInputs")], wrapped, preprocessor)(tmp_path / "red.png")["inputs"]
@@ -236,9 +234,7 @@ def test_unusable_checkpoints_and_options_are_refused(models, tmp_path):
         HierarchicalInferencer(wider)
     with pytest.raises(CheckpointError, match="holds no tree"):
         HierarchicalInferencer(models.checkpoints["stock"])
-    torch.save(
-        torch.load(models.checkpoints["exact"], weights_only=True)["state_dict"], tmp_path / "bare.pth"
-    )
+    torch.save(torch.load(models.checkpoints["exact"], weights_only=True)["state_dict"], tmp_path / "bare.pth")
     with pytest.raises(CheckpointError, match=r"holds no config.*--config"):
         HierarchicalInferencer(tmp_path / "bare.pth")
     with pytest.raises(CalibrationError, match="bilt-mm calibrate"):

@@ -42,9 +42,7 @@ def test_the_formats_agree_with_the_inferencer(models, predict):
         assert row["best_leaf"].removeprefix("'") == result["pred_class"]
         assert row["trusted_label"].removeprefix("'") == ["(withdrawn)", *result["pred_path"]][-1]
         assert row["trusted_level"] == ["", "family", "genus", "species"][len(result["pred_path"])]
-        assert float(row["genus_confidence"]) == pytest.approx(
-            result["pred_levels"][1]["confidence"], abs=1e-6
-        )
+        assert float(row["genus_confidence"]) == pytest.approx(result["pred_levels"][1]["confidence"], abs=1e-6)
 
     header, *lines = predict(models.photos)[1].splitlines()
     column = header.index("best leaf")

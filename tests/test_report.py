@@ -79,9 +79,7 @@ def image_files(folder, cases):
     lines = [f"{index}.png {names.index(name)}" for index, (name, _) in enumerate(cases)]
     (folder / "list.txt").write_text("\n".join(lines))
     pipeline = [dict(type="LoadImageFromFile"), dict(type="PackInputs")]
-    return dict(
-        type="CustomDataset", data_root=str(folder), ann_file="list.txt", classes=names, pipeline=pipeline
-    )
+    return dict(type="CustomDataset", data_root=str(folder), ann_file="list.txt", classes=names, pipeline=pipeline)
 
 
 def loader(dataset, shuffle=False):
@@ -156,9 +154,7 @@ def test_the_report_of_a_tree_head(tmp_path):
     assert leaves["axis"]["names"] == ["pug", "shih tzu", "husky", "cat"]
     assert leaves["counts"] == [[0, 0, 2], [0, 1, 1], [2, 0, 1], [2, 2, 1], [3, 2, 1], [3, 3, 1]]
     assert leaves["axis"]["outlines"][0]["groups"][0] == {"name": "dog", "start": 0, "stop": 3}
-    assert [
-        (node["name"], node["images"], node["within"], node["exact"]) for node in data["tree"]["nodes"]
-    ] == [
+    assert [(node["name"], node["images"], node["within"], node["exact"]) for node in data["tree"]["nodes"]] == [
         ("root", 7, 7, 4),
         ("dog", 5, 5, 3),
         ("toy", 3, 3, 2),
@@ -174,9 +170,7 @@ def test_the_report_of_a_tree_head(tmp_path):
 
 def test_a_flat_head_with_its_own_class_order(tmp_path):
     cases = [("husky", 0), ("cat", 1), ("shih tzu", 3), ("pug", 3)]
-    _, data, page = reported(
-        *experiment(tmp_path, cases=cases, head=dict(type="LinearClsHead", num_classes=4))
-    )
+    _, data, page = reported(*experiment(tmp_path, cases=cases, head=dict(type="LinearClsHead", num_classes=4)))
     assert page.sections == ["metrics", "confusion", "worst", "tree"]
     assert [(worst["truth"][-1], worst["prediction"][-1]) for worst in data["worst"]] == [("shih tzu", "pug")]
 
@@ -287,16 +281,12 @@ def test_the_page_in_a_browser(calibrated, tmp_path):
 
 @pytest.mark.parametrize("layout", ["shuffled", "concatenated"])
 def test_pictures_held_in_memory(tmp_path, layout):
-    options = dict(
-        type="HeldArrays", classes=[path[-1] for path in PATHS], pipeline=[dict(type="PackInputs")]
-    )
+    options = dict(type="HeldArrays", classes=[path[-1] for path in PATHS], pipeline=[dict(type="PackInputs")])
     first, second = [(1, 1), (1, 1), (0, 0)], [(1, 2), (0, 0), (0, 3)]
     if layout == "shuffled":
         test = loader(dict(cases=first + second, **options), shuffle=True)
     else:
-        test = loader(
-            dict(type="ConcatDataset", datasets=[dict(cases=c, **options) for c in (first, second)])
-        )
+        test = loader(dict(type="ConcatDataset", datasets=[dict(cases=c, **options) for c in (first, second)]))
     *_, page = reported(*experiment(tmp_path, test_dataloader=test))
     assert np.array_equal(page.pictures(), [picture(2), picture(3)])
 
@@ -345,9 +335,7 @@ def test_a_report_needs_a_tree(tmp_path):
 
 
 def test_jinja2_is_needed_only_for_a_report(tmp_path):
-    code = (
-        "import sys; sys.modules['jinja2'] = None; import bilt_mm.report as r; r.add_report(None, 'report')"
-    )
+    code = "import sys; sys.modules['jinja2'] = None; import bilt_mm.report as r; r.add_report(None, 'report')"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
     assert 'InputError: A report needs jinja2. Run `pip install ".[report]"`' in result.stderr
     assert not os.listdir(tmp_path)
@@ -389,9 +377,7 @@ def test_delta_against_the_whole_matrix(leaves):
 
 def test_a_large_tree_is_binned_and_cut_and_says_so():
     tree = Hierarchy.from_paths((f"a{leaf % 7}", f"b{leaf % 700}", f"c{leaf}") for leaf in range(10_000))
-    head = MODELS.build(
-        dict(type="LogitsTreeHead", in_channels=2, hierarchy=tree, delta_rank=2, hidden_width=2)
-    )
+    head = MODELS.build(dict(type="LogitsTreeHead", in_channels=2, hierarchy=tree, delta_rank=2, hidden_width=2))
     truths, predictions = np.random.default_rng(0).integers(10_000, size=(2, 5000)).tolist()
     data = report_contents(outcomes_of(tree, truths, predictions), (1,), head)
     run = dict(config="", checkpoint="", head="", tta=False)

@@ -64,9 +64,7 @@ class TestLabelsAreMatchedByName:
 
     def test_in_the_stock_inferencer(self, trained):
         root, cfg, checkpoint, _ = trained
-        results = ImageClassificationInferencer(cfg, checkpoint)(
-            [str(root / f"train/{n}/0.png") for n in HUES]
-        )
+        results = ImageClassificationInferencer(cfg, checkpoint)([str(root / f"train/{n}/0.png") for n in HUES])
         assert [result["pred_class"] for result in results] == list(HUES)
         assert [result["pred_label"] for result in results] == [0, 1, 2, 3]
 
@@ -110,9 +108,7 @@ class TestLabelsAreMatchedByName:
             runner.train()
 
     def test_a_run_without_a_tree_is_left_alone(self, root):
-        cfg = config(
-            root, None, flat_head(), val_evaluator=dict(type="Accuracy"), test_evaluator=dict(type="Accuracy")
-        )
+        cfg = config(root, None, flat_head(), val_evaluator=dict(type="Accuracy"), test_evaluator=dict(type="Accuracy"))
         assert not any(isinstance(hook, HierarchyHook) for hook in Runner.from_cfg(cfg).hooks)
 
 
@@ -169,9 +165,7 @@ def test_the_hosts_features_train_and_test(root, options):
 
 def test_compile_trains_the_same_weights(root):
     plain = train(config(root, TREE, epochs=1))
-    compiled = train(
-        config(root, TREE, epochs=1, compile=dict(backend="aot_eager"), work_dir=str(root / "compiled"))
-    )
+    compiled = train(config(root, TREE, epochs=1, compile=dict(backend="aot_eager"), work_dir=str(root / "compiled")))
     torch.testing.assert_close(weights(compiled), weights(plain), atol=1e-3, rtol=1e-3)
 
 
@@ -181,10 +175,7 @@ def test_resume_and_save_best(root):
     cfg.default_hooks.checkpoint.update(interval=1, save_best="lca/accuracy")
     path = saved(cfg, root / "config.py")
     assert main(["train", path]) == 0
-    assert (
-        main(["train", path, "--resume", str(root / "run/epoch_2.pth"), "--work-dir", str(root / "again")])
-        == 0
-    )
+    assert main(["train", path, "--resume", str(root / "run/epoch_2.pth"), "--work-dir", str(root / "again")]) == 0
     assert not (root / "again/epoch_2.pth").exists()
     torch.testing.assert_close(weights(root / "again/epoch_4.pth"), weights(root / "run/epoch_4.pth"))
     best = next(root.glob("run/best_lca_accuracy_*.pth"))
@@ -205,18 +196,13 @@ def test_tta_decides_after_averaging(trained, tmp_path, where):
         dict(type="LoadImageFromFile"),
         dict(type="TestTimeAug", transforms=[views, [dict(type="PackInputs")]]),
     ]
-    assert (
-        main(["test", saved(cfg, tmp_path / "c.py"), checkpoint, "--tta", "--out", str(tmp_path / "p.pkl")])
-        == 0
-    )
+    assert main(["test", saved(cfg, tmp_path / "c.py"), checkpoint, "--tta", "--out", str(tmp_path / "p.pkl")]) == 0
     samples = pickle.loads((tmp_path / "p.pkl").read_bytes())
     head = get_model(cfg, checkpoint).head
     for sample in samples:
         assert sample["pred_label"] == sample["gt_label"]
         assert sample["pred_score"].max() < 0.7
-        torch.testing.assert_close(
-            sample["pred_rank_score"], head.rank(sample["pred_score"].log()[None])[1][0]
-        )
+        torch.testing.assert_close(sample["pred_rank_score"], head.rank(sample["pred_score"].log()[None])[1][0])
 
 
 def test_the_default_tta_is_a_flip(trained):

@@ -34,9 +34,7 @@ def test_a_swapped_head_trains_with_the_whole_objective(tmp_path, base, size, in
     cfg.train_dataloader = loader(tmp_path / "train") | dict(batch_size=4)
     cfg.val_dataloader = loader(tmp_path / "train")
     cfg.val_evaluator = dict(type="LCAMetric")
-    cfg.merge_from_dict(
-        {"train_cfg.max_epochs": 1, "train_cfg.val_interval": 1, "default_hooks.checkpoint": None}
-    )
+    cfg.merge_from_dict({"train_cfg.max_epochs": 1, "train_cfg.val_interval": 1, "default_hooks.checkpoint": None})
     cfg.param_scheduler, cfg.work_dir = None, str(tmp_path / "run")
 
     runner = Runner.from_cfg(cfg)

@@ -101,9 +101,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 def peak_gigabytes() -> float:
     # macOS counts bytes, and Linux kibibytes.
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def main() -> None:

@@ -27,9 +27,7 @@ if __name__ == "__main__":
     for split, prefix in (("train", "train"), ("test", "t10k")):
         dataset = FashionMNISTDataset(source, split)
         labels = dataset.get_gt_labels()
-        chosen = np.sort(
-            np.concatenate([np.flatnonzero(labels == c)[: IMAGES_PER_CLASS[split]] for c in range(10)])
-        )
+        chosen = np.sort(np.concatenate([np.flatnonzero(labels == c)[: IMAGES_PER_CLASS[split]] for c in range(10)]))
         images = np.stack([dataset.get_data_info(int(index))["img"] for index in chosen])
         write_idx(SAMPLE / f"{prefix}-images-idx3-ubyte.gz", images)
         write_idx(SAMPLE / f"{prefix}-labels-idx1-ubyte.gz", labels[chosen])

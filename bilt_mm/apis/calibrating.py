@@ -127,9 +127,7 @@ def _warn_of_overlap(cfg: Config, runner: Runner) -> None:
         try:
             shared = shared_images(dataset, DATASETS.build(_buildable(cfg[f"{split}_dataloader"].dataset)))
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
-            runner.logger.info(
-                f"The {split} set cannot be read, so it is not compared with this one: {error}"
-            )
+            runner.logger.info(f"The {split} set cannot be read, so it is not compared with this one: {error}")
             continue
         if shared > _TOLERATED_OVERLAP * len(dataset):
             runner.logger.warning(

@@ -48,12 +48,8 @@ class Coverage:
         inner = [node for node in self.images if node >= tree.num_classes]
         gaps = {
             "classes without images": [tree.names[leaf] for leaf in empty],
-            "images labelled with an inner node": [
-                f"{tree.names[node]} ({self.images[node]:,})" for node in inner
-            ],
-            "images without a class in the tree": [
-                f"{name} ({count:,})" for name, count in self.unmatched.items()
-            ],
+            "images labelled with an inner node": [f"{tree.names[node]} ({self.images[node]:,})" for node in inner],
+            "images without a class in the tree": [f"{name} ({count:,})" for name, count in self.unmatched.items()],
         }
         for title, items in gaps.items():
             shown = items[:_LISTED] if shorten else items

@@ -26,9 +26,7 @@ def build_runner(cfg: Config) -> Runner:
             loader.setdefault("collate_fn", dict(type="default_collate"))
             loader.setdefault("pin_memory", get_device() == "cuda")
             # PyTorch refuses persistent workers where there are no workers.
-            loader.persistent_workers = (
-                loader.get("persistent_workers", True) and loader.get("num_workers", 0) > 0
-            )
+            loader.persistent_workers = loader.get("persistent_workers", True) and loader.get("num_workers", 0) > 0
     if get_device() == "cpu" and (cfg.get("optim_wrapper") or {}).get("type") == "AmpOptimWrapper":
         scaling = ("loss_scale", "dtype", "use_fsdp")
         kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in scaling}

@@ -111,9 +111,7 @@ def plan_project(photos: Path, tree_file: str | None, tree_options: Mapping[str,
     if tree_file and not tree_options:
         spec = tree_file
     tree = as_hierarchy(spec)
-    labels = {
-        split: HierarchicalDataset(dataset, tree).get_gt_labels() for split, dataset in datasets.items()
-    }
+    labels = {split: HierarchicalDataset(dataset, tree).get_gt_labels() for split, dataset in datasets.items()}
     trained = set(labels["train"].tolist())
     if len(labels["train"]) - len(trained) < 3 - len(folders) or len(labels["train"]) < 2:
         raise InputError(f"{folders['train']} has too few photos: a class needs three to be split.")

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +17,7 @@ from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models import LogitsTreeHead
 
 FEATURES, BATCH = 2048, 256
-COMPACT = dict(delta_rank=32, hidden_width=256)
+COMPACT: dict[str, Any] = dict(delta_rank=32, hidden_width=256)
 LARGEST_EXACT, LARGEST_PLAIN = 10_000, 2_000
 
 
@@ -27,7 +28,7 @@ def head_steps(tree: Hierarchy) -> dict[str, tuple[nn.Module, Step]]:
     labels = torch.randint(tree.num_classes, (BATCH,), device=device)
     samples = [DataSample().set_gt_label(label) for label in labels[:, None]]
 
-    def step_of(head: nn.Module, loss: Callable[[], Tensor]) -> tuple[nn.Module, Step]:
+    def step_of(head: nn.Module, loss: Callable[[], Any]) -> tuple[nn.Module, Step]:
         return head, lambda: torch.autograd.grad(loss(), [features, *head.parameters()])
 
     def own_step(head: LogitsTreeHead | LinearClsHead) -> tuple[nn.Module, Step]:
@@ -70,11 +71,7 @@ def growth_rows(small: Hierarchy, large: Hierarchy, rounds: int) -> list[dict[st
     steps = {}
     for size, tree in (("small", small), ("large", large)):
         steps.update(
-            {
-                f"{size} {name}": pair
-                for name, pair in head_steps(tree).items()
-                if name in ("linear", "compact")
-            }
+            {f"{size} {name}": pair for name, pair in head_steps(tree).items() if name in ("linear", "compact")}
         )
     seconds = interleaved({name: step for name, (_, step) in steps.items()}, rounds)
     peak = {name: stored_bytes(head) + peak_bytes(step) for name, (head, step) in steps.items()}

@@ -42,9 +42,7 @@ class BenchmarkNoise:
         return {"gt_label": hash((self.seed, index)) % len(self.classes)}
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        inputs = torch.randn(
-            self.shape, generator=torch.Generator().manual_seed(self.seed * self.length + index)
-        )
+        inputs = torch.randn(self.shape, generator=torch.Generator().manual_seed(self.seed * self.length + index))
         return {
             "inputs": inputs,
             "data_samples": DataSample().set_gt_label(self.get_data_info(index)["gt_label"]),
@@ -67,7 +65,7 @@ def resnet_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
     """
     with tempfile.TemporaryDirectory() as folder:
         table = str(write_table(tree, Path(folder) / "tree.csv"))
-        heads = {
+        heads: dict[str, dict[str, Any]] = {
             "linear": dict(type="LinearClsHead", num_classes=tree.num_classes),
             "exact": dict(type="LogitsTreeHead", hierarchy=table),
         }
@@ -80,9 +78,7 @@ def resnet_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
             runners[name].train()
         rows: list[dict[str, object]] = []
         for work in ("training", "inference"):
-            seconds = interleaved(
-                {name: _loop_step(runner, work) for name, runner in runners.items()}, rounds
-            )
+            seconds = interleaved({name: _loop_step(runner, work) for name, runner in runners.items()}, rounds)
             low, middle, high = statistics.quantiles(ratios(seconds["linear"], seconds["exact"]), n=4)
             rows.append(
                 {
@@ -141,9 +137,7 @@ def _loop_step(runner: Any, work: str) -> Step:
     return lambda: loop.run_iter(0, batch)
 
 
-def _config(
-    folder: str, table: str, head: dict[str, Any], shape: tuple[int, ...], batch: int, length: int
-) -> Config:
+def _config(folder: str, table: str, head: dict[str, Any], shape: tuple[int, ...], batch: int, length: int) -> Config:
     def loader(seed: int) -> dict[str, Any]:
         dataset = dict(type="BenchmarkNoise", hierarchy=table, shape=shape, length=length, seed=seed)
         return dict(batch_size=batch, sampler=dict(type="DefaultSampler", shuffle=False), dataset=dataset)

@@ -20,12 +20,8 @@ _LARGEST_RESNET = 2_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--classes", nargs="+", type=int, choices=LEVEL_SIZES, default=list(LEVEL_SIZES))
-    parser.add_argument(
-        "--trees", nargs="+", default=[], help="real trees, each in place of the one of its size"
-    )
-    parser.add_argument(
-        "--rounds", type=int, default=11, help="turns per timing; ten times as many for quick steps"
-    )
+    parser.add_argument("--trees", nargs="+", default=[], help="real trees, each in place of the one of its size")
+    parser.add_argument("--rounds", type=int, default=11, help="turns per timing; ten times as many for quick steps")
     parser.add_argument("--profile", choices=["exact", "compact"], help="instead, profile this head's step")
 
 
@@ -50,9 +46,7 @@ def run(args: argparse.Namespace) -> None:
     rounds = {k: args.rounds * (10 if k in small else 1) for k in sizes}
     parts = {
         "heads": lambda: [row for k in sizes for row in head_rows(tree_of(k), rounds[k])],
-        "growth": lambda: (
-            growth_rows(tree_of(large[0]), tree_of(large[-1]), args.rounds) if large[1:] else []
-        ),
+        "growth": lambda: growth_rows(tree_of(large[0]), tree_of(large[-1]), args.rounds) if large[1:] else [],
         "resnet": lambda: [row for k in small for row in resnet_rows(tree_of(k), args.rounds)],
         "scale": lambda: [row for k in large for row in scale_rows(tree_of(k))],
         "reading": lambda: [reading_row(tree_of(sizes[-1]), args.rounds)],

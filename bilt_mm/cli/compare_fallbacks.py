@@ -19,9 +19,7 @@ from bilt_mm.hierarchy import Hierarchy
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_runner_arguments(parser)
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
-    parser.add_argument(
-        "--save-logits", metavar="FILE.npz", help="also keep the logits and labels of both sets"
-    )
+    parser.add_argument("--save-logits", metavar="FILE.npz", help="also keep the logits and labels of both sets")
 
 
 def run(args: argparse.Namespace) -> None:

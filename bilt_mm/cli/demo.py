@@ -18,9 +18,7 @@ _IMAGES_SEARCHED = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--work-dir", default="work_dirs/demo", help="where the results go; a used one is kept"
-    )
+    parser.add_argument("--work-dir", default="work_dirs/demo", help="where the results go; a used one is kept")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -56,9 +54,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _unused(folder: Path) -> Path:
     candidates = itertools.chain([folder], (Path(f"{folder}_{number}") for number in itertools.count(2)))
-    return next(
-        path for path in candidates if not path.exists() or (path.is_dir() and not any(path.iterdir()))
-    )
+    return next(path for path in candidates if not path.exists() or (path.is_dir() and not any(path.iterdir())))
 
 
 def _example_answers(runner: Runner) -> list[str]:

@@ -9,9 +9,7 @@ from bilt_mm.inference.console import reserved_stdout
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
-    parser.add_argument(
-        "--out", help="the new .onnx file (default: <checkpoint>.onnx); the .json goes beside it"
-    )
+    parser.add_argument("--out", help="the new .onnx file (default: <checkpoint>.onnx); the .json goes beside it")
     parser.add_argument("--config", help="use this config, not the checkpoint's: for modules of your own")
     add_goal_arguments(parser)
 

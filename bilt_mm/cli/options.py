@@ -29,9 +29,7 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
 def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags that say how cautious a post-processor is."""
     goal = parser.add_mutually_exclusive_group()
-    goal.add_argument(
-        "--confidence", type=float, help="climb the tree until the posterior reaches this, e.g. 0.9"
-    )
+    goal.add_argument("--confidence", type=float, help="climb the tree until the posterior reaches this, e.g. 0.9")
     goal.add_argument("--target-accuracy", type=float, help="be correct this often, e.g. 0.95")
     parser.add_argument("--delta", type=float, help="reach the target accuracy with probability 1 - DELTA")
 

@@ -21,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out-item", choices=["metrics", "pred"], help="what --out holds (default: pred)")
     parser.add_argument("--report", metavar="DIR", help="write DIR/index.html, a page of the results")
     parser.add_argument("--tta", action="store_true", help="average over views: tta_pipeline, or else a flip")
-    parser.add_argument(
-        "--stored-tree", action="store_true", help="use the checkpoint's tree, not the config's"
-    )
+    parser.add_argument("--stored-tree", action="store_true", help="use the checkpoint's tree, not the config's")
     parser.add_argument("--show", action="store_true", help="show the predictions in a window")
     parser.add_argument("--show-dir", help="draw the predictions into this folder")
     parser.add_argument("--interval", type=int, default=1, help="draw every so many images")
@@ -36,9 +34,7 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_of(args)
     if args.show or args.show_dir:
         shown = dict(show=args.show, out_dir=args.show_dir, interval=args.interval, wait_time=args.wait_time)
-        cfg.merge_from_dict(
-            {"default_hooks.visualization": dict(type="VisualizationHook", enable=True, **shown)}
-        )
+        cfg.merge_from_dict({"default_hooks.visualization": dict(type="VisualizationHook", enable=True, **shown)})
     checkpoint = find_checkpoint(args.checkpoint)
     runner = build_test_runner(cfg, checkpoint, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
     if args.out and args.out_item != "metrics":
@@ -56,6 +52,4 @@ def _check_out(out: str | None, item: str | None) -> None:
     if item and not out:
         raise InputError("--out-item needs --out FILE.")
     if out and not out.endswith(suffixes):
-        raise InputError(
-            f"--out must end in {' or '.join(suffixes)}. For the metrics, add --out-item metrics."
-        )
+        raise InputError(f"--out must end in {' or '.join(suffixes)}. For the metrics, add --out-item metrics.")

@@ -18,9 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-validate", action="store_true", help="do not evaluate during training")
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the rate by the total batch size")
-    parser.add_argument(
-        "--no-persistent-workers", action="store_true", help="restart the workers every epoch"
-    )
+    parser.add_argument("--no-persistent-workers", action="store_true", help="restart the workers every epoch")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -28,11 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     max_lines = None if args.all else _LINES
     if not args.file.endswith(".py"):
-        print(
-            describe(
-                as_hierarchy({"file": args.file, **args.options} if args.options else args.file), max_lines
-            )
-        )
+        print(describe(as_hierarchy({"file": args.file, **args.options} if args.options else args.file), max_lines))
         return 0
     cfg = load_config(args.file, args.options)
     tree = config_tree(cfg)

@@ -26,9 +26,7 @@ class AircraftDataset(BenchmarkDataset):
         for line in self._lines(f"images_variant_{self.split}.txt"):
             image, _, variant = line.partition(" ")
             if variant not in labels:
-                raise InputError(
-                    f"images_variant_{self.split}.txt: {line!r} names no variant of variants.txt."
-                )
+                raise InputError(f"images_variant_{self.split}.txt: {line!r} names no variant of variants.txt.")
             samples.append({"img_path": str(images / f"{image}.jpg"), "gt_label": labels[variant]})
         return samples
 

@@ -55,9 +55,7 @@ def image_folders(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[tuple
         raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
     with os.scandir(folder) as scan:
         entries = sorted((entry.name, entry.is_dir()) for entry in scan if not is_junk(entry.name))
-    images = [
-        folder / name for name, is_dir in entries if not is_dir and name.lower().endswith(IMAGE_SUFFIXES)
-    ]
+    images = [folder / name for name, is_dir in entries if not is_dir and name.lower().endswith(IMAGE_SUFFIXES)]
     if images:
         yield folder, images
     for name, is_dir in entries:

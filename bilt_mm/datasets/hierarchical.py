@@ -82,9 +82,7 @@ class HierarchicalDataset(DatasetWrapper):
     def _node(self, label: Any) -> int:
         values = np.asarray(label).ravel()
         if len(values) != 1:
-            raise ClassMatchError(
-                f"An image has the labels {values.tolist()}; a tree needs exactly one per image."
-            )
+            raise ClassMatchError(f"An image has the labels {values.tolist()}; a tree needs exactly one per image.")
         index = int(values[0])
         if not 0 <= index < len(self._nodes):
             raise ClassMatchError(

@@ -61,9 +61,7 @@ class Labels:
         """The labels that a model trained on these can predict: inner nodes are not among them."""
         return self if self.tree is None else replace(self, nodes=range(self.tree.num_classes))
 
-    def nodes_in(
-        self, tree: Hierarchy, class_map: ClassMap | None = None, allow_missing: bool = False
-    ) -> list[int]:
+    def nodes_in(self, tree: Hierarchy, class_map: ClassMap | None = None, allow_missing: bool = False) -> list[int]:
         """Each label's node in ``tree``. Bare numbers can only be taken as leaf indices, with a warning.
 
         Args:
@@ -139,9 +137,7 @@ def nested(dataset: Any) -> Iterator[Any]:
         yield from nested(inner)
 
 
-def _match(
-    tree: Hierarchy, keys: Sequence[ClassKey], class_map: ClassMap | None, allow_missing: bool
-) -> list[int]:
+def _match(tree: Hierarchy, keys: Sequence[ClassKey], class_map: ClassMap | None, allow_missing: bool) -> list[int]:
     class_map = class_map or {}
     unique = [f"{display_name(key)} (label {i})" if i in class_map else key for i, key in enumerate(keys)]
     by_name = {

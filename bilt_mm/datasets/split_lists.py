@@ -34,9 +34,7 @@ class _SplitListDataset(BenchmarkDataset):
             for image in path.read_text(encoding="utf-8-sig").split():
                 folder = next((folder for folder in folders if image in files_in(folder)), None)
                 if folder is None:
-                    raise InputError(
-                        f"{path} lists {image}, which is not under {self.root}. Get it: {self.SOURCE}"
-                    )
+                    raise InputError(f"{path} lists {image}, which is not under {self.root}. Get it: {self.SOURCE}")
                 samples.append({"img_path": str(folder / image), "gt_label": label})
         return samples
 

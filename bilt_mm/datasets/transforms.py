@@ -19,9 +19,7 @@ class CutBanner(BaseTransform):
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         rows = len(results["img"]) - self.height
         if rows < 1:
-            raise InputError(
-                f"{results.get('img_path', 'An image')} is no higher than its {self.height}-pixel banner."
-            )
+            raise InputError(f"{results.get('img_path', 'An image')} is no higher than its {self.height}-pixel banner.")
         results["img"] = results["img"][:rows]
         results["img_shape"] = results["img"].shape[:2]
         return results

@@ -44,9 +44,7 @@ class DatasetWrapper:
         return {**self.dataset.get_data_info(int(self.indices[index])), "sample_idx": index}
 
     def get_gt_labels(self) -> np.ndarray:
-        return np.array(
-            [int(self.get_data_info(index)["gt_label"]) for index in range(len(self))], dtype=np.int64
-        )
+        return np.array([int(self.get_data_info(index)["gt_label"]) for index in range(len(self))], dtype=np.int64)
 
     def get_cat_ids(self, index: int) -> list[int]:
         return [int(self.get_data_info(index)["gt_label"])]
@@ -65,9 +63,7 @@ class DatasetWrapper:
 
     def __getitem__(self, index: int) -> Any:
         inner = int(self.indices[index])
-        item = (
-            self.dataset[inner] if self.pipeline is None else self.pipeline(self.dataset.get_data_info(inner))
-        )
+        item = self.dataset[inner] if self.pipeline is None else self.pipeline(self.dataset.get_data_info(inner))
         for sample in packed_samples(item):
             sample.set_field(index, "sample_idx", field_type="metainfo")
         return item

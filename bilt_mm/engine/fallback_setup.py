@@ -44,9 +44,7 @@ def prepare_fallback(runner: Runner, classifier: nn.Module) -> Hierarchy | None:
         )
 
     metrics = runner.test_evaluator.metrics
-    is_labelled = "gt_label" in getattr(
-        runner.test_dataloader.dataset, "get_data_info", lambda _: ["gt_label"]
-    )(0)
+    is_labelled = "gt_label" in getattr(runner.test_dataloader.dataset, "get_data_info", lambda _: ["gt_label"])(0)
     if is_labelled and not any(isinstance(metric, FallbackMetric) for metric in metrics):
         metrics.append(FallbackMetric())
     for metric in metrics:

@@ -81,9 +81,7 @@ class HierarchyHook(Hook):
                 "it was trained with, or fine-tune from it with load_from and without --resume."
             )
         if problem:
-            runner.logger.warning(
-                f"What does not fit is trained from scratch. The checkpoint differs: {problem}."
-            )
+            runner.logger.warning(f"What does not fit is trained from scratch. The checkpoint differs: {problem}.")
         self._load_record.clear()
         Fallback.detach(self.classifier)
 
@@ -181,13 +179,9 @@ class HierarchyHook(Hook):
         needed = len(outputs.leaves_in(tree))
         width = getattr(getattr(self.classifier, "head", None), "num_classes", needed)
         if width < needed:
-            raise ClassMatchError(
-                f"The head has num_classes={width}, but the labels need {needed}. Set it so."
-            )
+            raise ClassMatchError(f"The head has num_classes={width}, but the labels need {needed}. Set it so.")
         if runner._resume and self._stored.tree and self._stored.leaves_in(tree) != outputs.leaves_in(tree):
-            raise CheckpointError(
-                "Training cannot resume: the data set's classes are no longer the checkpoint's."
-            )
+            raise CheckpointError("Training cannot resume: the data set's classes are no longer the checkpoint's.")
 
     def _set_one_hot_width(self, width: int) -> None:
         # Stock configs take it from their data set, and Mixup needs it to cover every label.

@@ -25,17 +25,11 @@ class LoadRecord:
             return self._errors[0].strip().rstrip(".")
         # Other buffers are constants, which published checkpoints often leave out.
         weights = dict(model.named_parameters())
-        missing = [
-            key for key in self._missing if key in weights or key.endswith((".running_mean", ".running_var"))
-        ]
+        missing = [key for key in self._missing if key in weights or key.endswith((".running_mean", ".running_var"))]
         if missing:
             return f"it lacks {len(missing)} of the model's weights, such as {missing[0]}"
         # A deeper network's first layers fit a shallower one, and would give nonsense there.
-        extra = [
-            key
-            for key in self._unexpected
-            if key.startswith(("backbone.", "neck.")) and key.endswith(".weight")
-        ]
+        extra = [key for key in self._unexpected if key.startswith(("backbone.", "neck.")) and key.endswith(".weight")]
         return f"the model has no place for {extra[0]}" if extra else ""
 
     def _watch(

@@ -36,10 +36,6 @@ def tree_specs(runner: Runner) -> list[HierarchySpec]:
     parts += [runner._train_dataloader, runner._val_dataloader, runner._test_dataloader]
     specs = [section["hierarchy"] for section in sections(parts) if section.get("hierarchy") is not None]
     built = [
-        m
-        for e in evaluators
-        for m in (e if isinstance(e, list) else getattr(e, "__dict__", {}).get("metrics", []))
+        m for e in evaluators for m in (e if isinstance(e, list) else getattr(e, "__dict__", {}).get("metrics", []))
     ]
-    return specs + [
-        metric._hierarchy for metric in built if isinstance(metric, TreeMetric) and metric._hierarchy
-    ]
+    return specs + [metric._hierarchy for metric in built if isinstance(metric, TreeMetric) and metric._hierarchy]

@@ -21,9 +21,7 @@ class ProgressHook(Hook):
         self.progress.start()
 
     @master_only
-    def after_test_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self.progress.advance(self.task)
         if self.progress.finished:
             self.progress.stop()

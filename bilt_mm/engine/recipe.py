@@ -25,7 +25,8 @@ def keep_total_batch_size(runner: Runner) -> None:
         message += f" keep the recipe's total of {total} and its learning rate."
     else:
         runner.auto_scale_lr = dict(enable=True, base_batch_size=total)
-        message += f" are not the recipe's total of {total}, so the learning rate is scaled by {ranks * per_rank / total:.3g}."
+        factor = ranks * per_rank / total
+        message += f" are not the recipe's total of {total}, so the learning rate is scaled by {factor:.3g}."
     if ranks > 1:
         synchronised = any(isinstance(module, nn.SyncBatchNorm) for module in runner.model.modules())
         message += (

@@ -31,9 +31,7 @@ class CalibrationCollector(TreeMetric):
         summary = self.post_processor.summarize(logits, self.true_nodes(data_samples), start)
         # A row of a tensor would take its whole batch along when it is pickled for another rank.
         columns = {name: values.numpy() for name, values in summary.items()}
-        self.results.extend(
-            {name: rows[index] for name, rows in columns.items()} for index in range(len(logits))
-        )
+        self.results.extend({name: rows[index] for name, rows in columns.items()} for index in range(len(logits)))
 
     def compute_metrics(self, results: list[dict[str, np.ndarray]]) -> dict[str, float]:
         self.post_processor.fit_summaries(

@@ -31,9 +31,7 @@ class FallbackMetric(TreeMetric):
 
     default_prefix = "fallback"
 
-    def __init__(
-        self, hierarchy: HierarchySpec | None = None, curve_file: str | None = None, **options: Any
-    ) -> None:
+    def __init__(self, hierarchy: HierarchySpec | None = None, curve_file: str | None = None, **options: Any) -> None:
         super().__init__(hierarchy, **options)
         self.curve_file = curve_file
         self.curve: SpecificityCurve | None = None

@@ -56,9 +56,7 @@ class TreeMetric(BaseMetric):
             raise InputError(f"{type(self).__name__} needs a tree: give it hierarchy=.")
         return self._hierarchy
 
-    def bind(
-        self, tree: Hierarchy | None, labels: Labels, outputs: Labels, outputs_are_certain: bool
-    ) -> None:
+    def bind(self, tree: Hierarchy | None, labels: Labels, outputs: Labels, outputs_are_certain: bool) -> None:
         """Say what labels and outputs mean.
 
         Args:
@@ -110,9 +108,7 @@ class TreeMetric(BaseMetric):
 
     def ranked_leaves(self, samples: Samples, k: int) -> Tensor:
         """The k best leaves by ``pred_rank_score``, or else ``pred_score``: shape (B, at most k), on the CPU."""
-        scores = self.leaf_scores(
-            samples, "pred_rank_score" if "pred_rank_score" in samples[0] else "pred_score"
-        )
+        scores = self.leaf_scores(samples, "pred_rank_score" if "pred_rank_score" in samples[0] else "pred_score")
         k = min(k, int((self.output_leaves(samples) != NO_NODE).sum()))
         # topk breaks ties in its own way, and the first leaf must be the one that argmax predicts.
         best = scores.argmax(dim=1, keepdim=True)

@@ -11,7 +11,5 @@ def to_tree_order(scores: Tensor, output_leaves: Tensor, num_leaves: int) -> Ten
     """
     width = scores.shape[1]
     slots = torch.where(output_leaves < 0, num_leaves, output_leaves).to(scores.device)
-    columns = slots.new_full((num_leaves + 1,), width).scatter(
-        0, slots, torch.arange(len(slots), device=slots.device)
-    )
+    columns = slots.new_full((num_leaves + 1,), width).scatter(0, slots, torch.arange(len(slots), device=slots.device))
     return torch.nn.functional.pad(scores, (0, 1), value=-torch.inf).index_select(1, columns[:num_leaves])

@@ -39,9 +39,7 @@ def is_correct(tree: Hierarchy, answers: Tensor, truths: Tensor) -> Tensor:
     return tree.ancestors[truths, tree.node_depths[answers]] == answers
 
 
-def fallback_scores(
-    tree: Hierarchy, answers: Tensor, flat_predictions: Tensor, truths: Tensor
-) -> dict[str, float]:
+def fallback_scores(tree: Hierarchy, answers: Tensor, flat_predictions: Tensor, truths: Tensor) -> dict[str, float]:
     """Accuracy, avg-sIG, and what became of the flat classifier's right (C) and wrong (IC) predictions.
 
     C splits into ``c_persist`` (still the leaf), ``c_soften``, ``c_withdrawn`` and ``c_corrupt`` (a wrong
@@ -74,9 +72,7 @@ def fallback_scores(
     return {name: float(value.sum()) / max(len(value), 1) for name, value in values.items()}
 
 
-def specificity_curve(
-    tree: Hierarchy, curve_nodes: Tensor, curve_cautions: Tensor, truths: Tensor
-) -> SpecificityCurve:
+def specificity_curve(tree: Hierarchy, curve_nodes: Tensor, curve_cautions: Tensor, truths: Tensor) -> SpecificityCurve:
     """Every (accuracy, avg-sIG) that a post-processor's rule can reach, and the area under them.
 
     Args:

@@ -37,9 +37,7 @@ def lca_scores(level_labels: Tensor, ranked: Tensor, truths: Tensor, topk: Seque
     if not is_leaf.any():
         return per_level
 
-    distances = torch.stack(
-        [pair_distances(level_labels, truths[is_leaf], rank) for rank in ranked[is_leaf].T], 1
-    )
+    distances = torch.stack([pair_distances(level_labels, truths[is_leaf], rank) for rank in ranked[is_leaf].T], 1)
     mistakes = distances[distances[:, 0] > 0, 0]
     return {
         "accuracy": _percent(distances[:, 0] == 0),

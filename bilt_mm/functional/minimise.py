@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 
-def minimise(
-    loss: Callable[..., Tensor], *initial: Tensor, steps: int, tolerance: float = 1e-6
-) -> list[Tensor]:
+def minimise(loss: Callable[..., Tensor], *initial: Tensor, steps: int, tolerance: float = 1e-6) -> list[Tensor]:
     """The tensors that minimise ``loss(*tensors)``, to a gradient of ``tolerance`` or for ``steps``."""
     tensors = [tensor.clone().requires_grad_() for tensor in initial]
     optimiser = torch.optim.LBFGS(

@@ -41,9 +41,7 @@ def draw(tree: Hierarchy, max_lines: int | None = None) -> list[str]:
             last = node == nodes[-1]
             yield f"{indent}{'└── ' if last else '├── '}{label(node, folded=levels == 1)}"
             if levels > 1:
-                yield from branch(
-                    children_of.get(node, ()), indent + ("    " if last else "│   "), levels - 1
-                )
+                yield from branch(children_of.get(node, ()), indent + ("    " if last else "│   "), levels - 1)
 
     def label(node: int, folded: bool) -> str:
         count = int(tree.leaf_counts[node]) if folded and node >= tree.num_classes else 0
@@ -87,9 +85,7 @@ def note_repeats(tree: Hierarchy) -> list[str]:
 def printable(name: str) -> str:
     """A name that is safe to print on a terminal, and of bounded length."""
     shown = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char for char in shown
-    )
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char for char in shown)
 
 
 def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:

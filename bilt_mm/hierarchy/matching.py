@@ -97,9 +97,7 @@ class _Index:
 
     @cached_property
     def _children(self) -> dict[tuple[int, str], int]:
-        return {
-            edge: node for node, edge in enumerate(zip(self.tree.parents[:-1], self.tree.names, strict=False))
-        }
+        return {edge: node for node, edge in enumerate(zip(self.tree.parents[:-1], self.tree.names, strict=False))}
 
     def _nodes_by(self, form: Callable[[str], str]) -> dict[str, list[int]]:
         nodes = defaultdict(list)
@@ -151,14 +149,12 @@ def _missing_message(index: _Index, missing: list[str]) -> str:
     if len(missing) > _SHOWN:
         lines.append(f"  and {len(missing) - _SHOWN:,} more")
     return (
-        "These classes are not in the tree:\n" + "\n".join(lines) + "\nAdd them to the tree or correct their "
-        "names. For a data set, HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
+        "These classes are not in the tree:\n" + "\n".join(lines) + "\nAdd them to the tree or correct their names. "
+        "For a data set, HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
     )
 
 
-def _refuse_collisions(
-    tree: Hierarchy, labels: list[str], nodes: list[int], class_map: Mapping[str, ClassKey]
-) -> None:
+def _refuse_collisions(tree: Hierarchy, labels: list[str], nodes: list[int], class_map: Mapping[str, ClassKey]) -> None:
     """Two classes share a node only where the user said so: in the tree's aliases, or in ``class_map``."""
     first_label: dict[int, str] = {}
     for label, node in zip(labels, nodes, strict=True):

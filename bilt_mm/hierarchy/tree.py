@@ -300,9 +300,7 @@ class _Trie:
 def _filled(path: Sequence[str]) -> list[str]:
     """A path without trailing blanks, and with a placeholder for each other blank."""
     if isinstance(path, str):
-        raise HierarchyError(
-            f"A path is a sequence of names, such as ('dog', 'husky'), not the text {path!r}."
-        )
+        raise HierarchyError(f"A path is a sequence of names, such as ('dog', 'husky'), not the text {path!r}.")
     names = ["" if name is None else str(name) for name in path]
     if "" in names:
         filled, below = [], ""
@@ -314,9 +312,7 @@ def _filled(path: Sequence[str]) -> list[str]:
     if not names:
         raise HierarchyError("A path has no names.")
     if len(names) > MAX_DEPTH:
-        raise HierarchyError(
-            f"The path to {names[-1]!r} has {len(names):,} levels; the limit is {MAX_DEPTH}."
-        )
+        raise HierarchyError(f"The path to {names[-1]!r} has {len(names):,} levels; the limit is {MAX_DEPTH}.")
     return names
 
 

@@ -61,9 +61,7 @@ def export_onnx(
         raise InputError(f"{model_file} must end in .onnx.")
     model_file, manifest_file = require_new(model_file), require_new(model_file.with_suffix(".json"))
 
-    trained = load_trained(
-        checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta
-    )
+    trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
     if trained.calibration is None:
         warn(NOT_CALIBRATED)
     graph, shape = AnswerGraph(trained), _input_shape(trained.preprocessing)

@@ -19,9 +19,7 @@ _FILE_WIDTH, _NAME_WIDTH = 120, 32
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def table_lines(
-    results: Iterable[Result], tree: Hierarchy, files: Iterable[str], calibrated: bool
-) -> Iterator[str]:
+def table_lines(results: Iterable[Result], tree: Hierarchy, files: Iterable[str], calibrated: bool) -> Iterator[str]:
     """Aligned columns, whose widths are taken beforehand from the tree's names and from ``files``."""
     columns = {"file": _width(files, _FILE_WIDTH), "best leaf": _width(tree.classes, _NAME_WIDTH)}
     if calibrated:
@@ -43,9 +41,7 @@ def table_lines(
 def csv_lines(results: Iterable[Result], tree: Hierarchy) -> Iterator[str]:
     """A header and a row for each result. The trusted columns of an uncalibrated model are empty."""
     header = ["file", "best_leaf", "trusted_label", "trusted_level", "trusted_confidence"]
-    yield _csv_line(
-        header + [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")]
-    )
+    yield _csv_line(header + [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")])
     for result in results:
         trusted = ["", "", ""]
         if result["pred_node"] is not None:

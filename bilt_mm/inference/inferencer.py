@@ -48,9 +48,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         delta: float | None = None,
     ) -> None:
         device = _usable(device or get_device())
-        trained = load_trained(
-            checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta
-        )
+        trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
         self.tree, self.calibration = trained.tree, trained.calibration
         self._preprocessing, self._results_of = trained.preprocessing, ResultMaker(trained)
         # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
@@ -131,9 +129,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         self, images: Iterable[ImageSource], batch_size: int, on_error: ErrorHandler | None
     ) -> Iterator[tuple[tuple[ImageSource, ...], dict[str, Any]]]:
         # A pipeline may keep each image's size, and padding would change the answers.
-        for _, alike in itertools.groupby(
-            self._readable(images, on_error), lambda pair: pair[1]["inputs"].shape
-        ):
+        for _, alike in itertools.groupby(self._readable(images, on_error), lambda pair: pair[1]["inputs"].shape):
             for chunk in self._get_chunk_data(alike, batch_size):
                 sources, packed = zip(*chunk, strict=True)
                 yield sources, default_collate(list(packed))

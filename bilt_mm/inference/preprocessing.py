@@ -55,9 +55,7 @@ class Preprocessing:
         steps: The configs of the transforms after the loader.
     """
 
-    def __init__(
-        self, pipeline: list[Any], dataset: Mapping[str, Any], data_preprocessor: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, pipeline: list[Any], dataset: Mapping[str, Any], data_preprocessor: Mapping[str, Any]) -> None:
         loader = next((step for step in pipeline if type_name(step) == LOADER), None)
         self.steps = [step for step in pipeline if step is not loader]
         self._means = len(data_preprocessor.get("mean") or ())
@@ -86,9 +84,7 @@ class Preprocessing:
             results = dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
             packed = Compose(self.transforms)(results | ({"img_path": path} if path else {}))
             if self._means > 1 and len(packed["inputs"]) != self._means:
-                raise ValueError(
-                    f"it has {len(packed['inputs'])} channels, and the model takes {self._means}"
-                )
+                raise ValueError(f"it has {len(packed['inputs'])} channels, and the model takes {self._means}")
         except Exception as error:  # decoders and transforms raise anything from AssertionError to cv2.error
             reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
             raise UnreadableImageError(f"{path or 'An array'} cannot be used: {reason}") from error
@@ -99,11 +95,7 @@ class Preprocessing:
         if isinstance(source, np.ndarray):
             return source
         content = Path(source).read_bytes()
-        image = (
-            mmcv.imfrombytes(content, color_type or self.color_type, backend=self.decoder)
-            if content
-            else None
-        )
+        image = mmcv.imfrombytes(content, color_type or self.color_type, backend=self.decoder) if content else None
         if image is None:
             raise ValueError("it is damaged, or is no image")
         return image

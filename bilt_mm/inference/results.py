@@ -47,9 +47,7 @@ class ResultMaker:
                 "pred_confidence": sample.get("pred_confidence"),
                 "pred_levels": self._levels(*path),
             }
-            for sample, leaf, scores, path in zip(
-                samples, leaves.tolist(), probabilities.numpy(), paths, strict=True
-            )
+            for sample, leaf, scores, path in zip(samples, leaves.tolist(), probabilities.numpy(), paths, strict=True)
         ]
 
     def _levels(self, nodes: list[int], confidences: list[float]) -> list[dict[str, Any]]:

@@ -100,9 +100,7 @@ def load_trained(
 def _build(cfg: Any, tree: Hierarchy, trusted: bool) -> tuple[BaseClassifier, Preprocessing]:
     loader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
     if not (isinstance(cfg.get("model"), Mapping) and isinstance(loader, Mapping) and "dataset" in loader):
-        raise CheckpointError(
-            f"The model's config lacks the model, or a test or val data set. {NAME_A_CONFIG}"
-        )
+        raise CheckpointError(f"The model's config lacks the model, or a test or val data set. {NAME_A_CONFIG}")
     model = _for_inference({"data_preprocessor": cfg.get("data_preprocessor"), **cfg["model"]}, tree)
     pipeline = _for_inference(pipeline_of(loader["dataset"]), tree)
     if not trusted:

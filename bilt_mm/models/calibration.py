@@ -62,18 +62,12 @@ class Calibration:
         return cls(**{**state, "post_processor": PostProcessor.from_state(state["post_processor"])})
 
     def annotate(self, samples: Sequence[DataSample]) -> None:
-        """Add the trusted answer to predicted samples that have ``pred_logits``. docs/calibration.md lists the fields."""
+        """Add the trusted answer to samples that have ``pred_logits``. docs/calibration.md lists the fields."""
         tree = self.post_processor.hierarchy
-        answers = self.post_processor.predict(
-            *post_processor_inputs(samples, self.output_leaves, tree.num_classes)
-        )
+        answers = self.post_processor.predict(*post_processor_inputs(samples, self.output_leaves, tree.num_classes))
         columns = (answers.node, answers.confidence, answers.path_nodes, answers.path_confidence)
-        rows = zip(
-            *(column.tolist() for column in columns), answers.curve_nodes, answers.curve_cautions, strict=True
-        )
-        for sample, (node, confidence, nodes, confidences, curve_nodes, cautions) in zip(
-            samples, rows, strict=True
-        ):
+        rows = zip(*(column.tolist() for column in columns), answers.curve_nodes, answers.curve_cautions, strict=True)
+        for sample, (node, confidence, nodes, confidences, curve_nodes, cautions) in zip(samples, rows, strict=True):
             # A shallow leaf is repeated on its way up.
             steps = dict(zip(nodes, confidences, strict=True))
             sample.set_data(

@@ -65,7 +65,5 @@ class Axis:
         spans = zip(groups.tolist(), [0.0, *stops[:-1]], stops, strict=True)
         return {
             "level": self.tree.level_names[level - 1],
-            "groups": [
-                {"name": self.tree.names[node], "start": start, "stop": stop} for node, start, stop in spans
-            ],
+            "groups": [{"name": self.tree.names[node], "start": start, "stop": stop} for node, start, stop in spans],
         }

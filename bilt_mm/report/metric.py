@@ -51,9 +51,7 @@ class ReportMetric(TreeMetric):
         logged = [metric for metric in runner.test_evaluator.metrics if isinstance(metric, LCAMetric)]
         self.topk = (logged[0] if logged else LCAMetric()).topk
 
-    def bind(
-        self, tree: Hierarchy | None, labels: Labels, outputs: Labels, outputs_are_certain: bool
-    ) -> None:
+    def bind(self, tree: Hierarchy | None, labels: Labels, outputs: Labels, outputs_are_certain: bool) -> None:
         if (tree or labels.tree) is None:
             raise InputError(
                 "A report needs a tree, and neither the config nor the checkpoint has one. Add "
@@ -77,8 +75,7 @@ class ReportMetric(TreeMetric):
         runner, classifier = self.runner, unwrap(self.runner.model)
         head = getattr(classifier, "head", None)
         rows = [
-            Outcome._make([*scored, answer and Answer(*answer), Source(*source)])
-            for *scored, answer, source in results
+            Outcome._make([*scored, answer and Answer(*answer), Source(*source)]) for *scored, answer, source in results
         ]
         calibration = calibration_of(classifier)
         data = {

@@ -18,9 +18,7 @@ def trusted_answers(outcomes: Outcomes) -> dict[str, Any] | None:
     answers = [row.answer for row in outcomes.rows if row.answer and row.truth < tree.num_classes]
     if not answers:
         return None
-    nodes, confidences, starts, start_confidences, curve_nodes, cautions = map(
-        torch.tensor, zip(*answers, strict=True)
-    )
+    nodes, confidences, starts, start_confidences, curve_nodes, cautions = map(torch.tensor, zip(*answers, strict=True))
     truths, predictions = outcomes.truths[kept], outcomes.predictions[kept]
     curve = specificity_curve(tree, curve_nodes, cautions, truths)
     points = torch.linspace(0, len(curve.accuracy) - 1, _CURVE_POINTS, dtype=torch.float64).long().unique()

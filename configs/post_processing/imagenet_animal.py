@@ -3,9 +3,7 @@
 _base_ = "../_base_/runtime.py"
 
 data_root = "data/imagenet"
-hierarchy = dict(
-    file=f"{data_root}/imagenet_isa.txt", names=f"{data_root}/LOC_synset_mapping.txt", first_classes=398
-)
+hierarchy = dict(file=f"{data_root}/imagenet_isa.txt", names=f"{data_root}/LOC_synset_mapping.txt", first_classes=398)
 
 model = dict(
     type="ImageClassifier",

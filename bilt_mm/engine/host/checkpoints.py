@@ -32,9 +32,7 @@ def _allow_log_history() -> None:
     rebuilders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
     allowed: list[Any] = [HistoryBuffer, np.ndarray, np.dtype, (_history_statistic, "builtins.getattr")]
     # NumPy 1 wrote "core" where NumPy 2 writes "_core".
-    allowed += [
-        (f, f"numpy.{core}.multiarray.{name}") for name, f in rebuilders.items() for core in ("core", "_core")
-    ]
+    allowed += [(f, f"numpy.{core}.multiarray.{name}") for name, f in rebuilders.items() for core in ("core", "_core")]
     allowed += [type(np.dtype(name)) for name in ("float64", "float32", "int64")]
     torch.serialization.add_safe_globals(allowed)
 
@@ -65,9 +63,7 @@ def _safely(name: str) -> Iterator[None]:
     try:
         yield
     except URLError as error:
-        raise CheckpointError(
-            f"{name} cannot be downloaded ({error}). Try again, or name a local file."
-        ) from error
+        raise CheckpointError(f"{name} cannot be downloaded ({error}). Try again, or name a local file.") from error
     except (pickle.UnpicklingError, EOFError, RuntimeError, OSError, KeyError, IndexError) as error:
         # PyTorch's own message goes on to suggest turning the check off.
         reason = str(error).split("WeightsUnpickler error:")[-1].strip().split(". ")[0]
@@ -84,15 +80,11 @@ def load_from_huggingface(filename: str, map_location: Any = "cpu") -> Any:
         import safetensors  # noqa: F401
         from huggingface_hub import hf_hub_download
     except ImportError as error:
-        raise CheckpointError(
-            f"{filename} needs `pip install huggingface_hub safetensors`. {remedy}"
-        ) from error
+        raise CheckpointError(f"{filename} needs `pip install huggingface_hub safetensors`. {remedy}") from error
     try:
         path = hf_hub_download(filename.removeprefix("hf://"), "model.safetensors")
     except Exception as error:  # the errors of its HTTP library share no base with its own
-        raise CheckpointError(
-            f"{filename} cannot be downloaded ({error}). Try again online. {remedy}"
-        ) from error
+        raise CheckpointError(f"{filename} cannot be downloaded ({error}). Try again online. {remedy}") from error
     return load_from_local(path, map_location)
 
 

@@ -14,9 +14,7 @@ from bilt_mm.models.fallback import Fallback
 _load_from_state_dict = BaseClassifier._load_from_state_dict
 
 
-def _load_with_calibration(
-    model: BaseClassifier, state_dict: dict[str, Any], prefix: str, *args: Any
-) -> None:
+def _load_with_calibration(model: BaseClassifier, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
     packed = state_dict.pop(prefix + CALIBRATION_KEY, None)
     if packed is None:
         Fallback.detach(model)

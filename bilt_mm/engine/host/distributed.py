@@ -31,9 +31,7 @@ def _leave_group() -> None:
 
 
 @functools.wraps(_wrap_model)
-def _wrap_model_on_cpu(
-    runner: Runner, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module
-) -> nn.Module:
+def _wrap_model_on_cpu(runner: Runner, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
     options = dict(model_wrapper_cfg or {})
     is_stock = options.pop("type", "MMDistributedDataParallel") == "MMDistributedDataParallel"
     if not (runner.distributed and get_device() == "cpu" and is_stock) or is_model_wrapper(model):

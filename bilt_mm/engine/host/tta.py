@@ -24,9 +24,7 @@ class AverageClsScoreTTA(StockTTA):
                 sample.pred_rank_score = torch.stack([view.pred_rank_score for view in views]).mean(dim=0)
             if "pred_logits" in sample:
                 sample.pred_logits = average_logits([view.pred_logits for view in views])
-            sample.set_pred_label(
-                sample.get("pred_rank_score", sample.pred_score).argmax(dim=0, keepdim=True)
-            )
+            sample.set_pred_label(sample.get("pred_rank_score", sample.pred_score).argmax(dim=0, keepdim=True))
         calibration = calibration_of(self.module)
         if calibration:
             calibration.annotate(merged)

@@ -87,10 +87,7 @@ def read_hierarchy(
 
     if level_names is None:
         return tree
-    if (
-        not isinstance(level_names, list | tuple)
-        or not len(level_names) == len(set(level_names)) == tree.depth
-    ):
+    if not isinstance(level_names, list | tuple) or not len(level_names) == len(set(level_names)) == tree.depth:
         raise source.error(f"level_names= must list {tree.depth} different names, one for each level.")
     return Hierarchy(tree.parents, tree.names, tree.num_classes, tree.aliases, list(map(str, level_names)))
 

@@ -18,8 +18,7 @@ def read_aircraft(source: Source) -> Hierarchy:
     folder = annotation_folder(source.path)
     if folder is None:
         raise source.error(
-            "Found no variants.txt and images_variant_*.txt. Give the folder fgvc-aircraft-2013b or its data "
-            "subfolder."
+            "Found no variants.txt and images_variant_*.txt. Give the folder fgvc-aircraft-2013b or its data subfolder."
         )
     makers, families, variants = (_labels(source, folder, rank) for rank in _RANKS)
     lineages: dict[str, NodePath] = {}

@@ -65,9 +65,7 @@ def read_rows(source: Source, delimiter: str | None) -> Rows:
                 rows[start] = tuple(map(_on_one_line if wrapped else str.strip, cells))
             start = reader.line_num + 1
     except csv.Error as error:
-        raise source.error(
-            f"The row cannot be split into cells ({error}). Check its quotes.", start
-        ) from None
+        raise source.error(f"The row cannot be split into cells ({error}). Check its quotes.", start) from None
     return rows
 
 

@@ -93,8 +93,7 @@ def _delimited_format(source: Source, rows: Rows) -> str:
 
 def _undelimited_format(source: Source, lines: list[str]) -> str:
     indents = {
-        len(source.raw_lines[number - 1]) - len(source.raw_lines[number - 1].lstrip())
-        for number in source.lines
+        len(source.raw_lines[number - 1]) - len(source.raw_lines[number - 1].lstrip()) for number in source.lines
     }
     if all(len(line.split()) <= 2 for line in lines) and 2 * sum(" " in line for line in lines) > len(lines):
         rows = edges.edge_rows(source)

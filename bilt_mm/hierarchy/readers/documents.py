@@ -29,9 +29,7 @@ def load_json(source: Source) -> Any:
             parse_constant=str,
         )
     except json.JSONDecodeError as error:
-        raise source.error(
-            f"This is not valid JSON: {error.msg} (column {error.colno}).", error.lineno
-        ) from None
+        raise source.error(f"This is not valid JSON: {error.msg} (column {error.colno}).", error.lineno) from None
     except RecursionError:
         raise source.error(_TOO_DEEP) from None
 
@@ -115,8 +113,6 @@ def _without_repeats(source: Source, pairs: list[tuple[str, Any]], lines: list[i
     mapping = {}
     for (key, value), line in zip(pairs, lines, strict=True):
         if key in mapping:
-            raise source.error(
-                f"The key {key!r} occurs twice in one mapping. Merge the two, or rename one.", line
-            )
+            raise source.error(f"The key {key!r} occurs twice in one mapping. Merge the two, or rename one.", line)
         mapping[key] = value
     return mapping

@@ -44,9 +44,7 @@ def read_edges(
         if not child and parent in inner:
             continue
         if not child or not (parent or child in inner or headings):
-            raise source.error(
-                f"{child or parent!r} is part of no edge. Start a title or note with '# '.", line
-            )
+            raise source.error(f"{child or parent!r} is part of no edge. Start a title or note with '# '.", line)
         graph.add(parent, child, line)
         if name_at is not None and cell(row, name_at):
             graph.names[child] = row[name_at]

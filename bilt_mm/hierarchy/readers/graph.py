@@ -42,9 +42,7 @@ class Graph:
     def tree(self, classes: Sequence[str] | None, rule: str | None) -> Hierarchy:
         """The tree of ids above ``classes``, by default the leaves. A single top node is its root."""
         if rule is not None and rule not in RULES:
-            raise self.source.error(
-                f"multiple_parents={rule!r} must be one of {', '.join(map(repr, RULES))}."
-            )
+            raise self.source.error(f"multiple_parents={rule!r} must be one of {', '.join(map(repr, RULES))}.")
         wanted = self.leaves if classes is None else classes
         if len(wanted) > MAX_LEAVES:
             raise self.source.error(f"The tree has more than {MAX_LEAVES:,} leaves, which is the limit.")
@@ -56,11 +54,7 @@ class Graph:
         paths: dict[str, NodePath] = {}
         for node in nodes:
             options = [paths[parent] for parent in self.parents[node]] or [()]
-            above = (
-                options[0]
-                if rule in (None, "first")
-                else (max if rule == "deepest" else min)(options, key=len)
-            )
+            above = options[0] if rule in (None, "first") else (max if rule == "deepest" else min)(options, key=len)
             if len(above) > MAX_DEPTH:
                 line = self.parents[node][above[-1]]
                 raise self.source.error(f"{node!r} lies deeper than the limit of {MAX_DEPTH} levels.", line)

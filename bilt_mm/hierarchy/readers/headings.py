@@ -45,9 +45,7 @@ def names_top_rank(heading: str) -> bool:
 def heads_list(text: str) -> bool:
     """Whether a line on its own is a heading. Few words are: "date" and "top" are classes too."""
     return bool(
-        re.fullmatch(
-            r"(class|label|category|species|leaf|path|lineage)([ _]?name)?|name|level[ _]?1", text.casefold()
-        )
+        re.fullmatch(r"(class|label|category|species|leaf|path|lineage)([ _]?name)?|name|level[ _]?1", text.casefold())
     )
 
 

@@ -55,9 +55,7 @@ def read_folder_names(source: Source) -> Hierarchy:
     paths, species = {}, []
     for name, line in sorted(listed.items()):
         if not FOLDER_NAME.fullmatch(name):
-            raise source.error(
-                f"{name!r} is not like 00000_Kingdom_Phylum_Class_Order_Family_Genus_epithet.", line
-            )
+            raise source.error(f"{name!r} is not like 00000_Kingdom_Phylum_Class_Order_Family_Genus_epithet.", line)
         _, *above, epithet = name.split("_", 7)
         paths[(*above, name)] = line
         species.append(f"{above[-1]} {epithet}".strip())

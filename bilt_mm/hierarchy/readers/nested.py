@@ -22,18 +22,14 @@ _ROOT = " (top) "
 _METADATA = re.compile(r"[_$].*|version|description|comment|licen[cs]e|author|date", re.IGNORECASE)
 
 
-def read_json(
-    source: Source, *, name_key: str | None = None, children_key: str | None = None
-) -> Hierarchy | Graph:
+def read_json(source: Source, *, name_key: str | None = None, children_key: str | None = None) -> Hierarchy | Graph:
     document = load_json(source)
     if not (name_key or children_key) and holds_categories(document):
         return categories_tree(source, document)
     return _Walk(source, name_key, children_key).read(document)
 
 
-def read_yaml(
-    source: Source, *, name_key: str | None = None, children_key: str | None = None
-) -> Hierarchy | Graph:
+def read_yaml(source: Source, *, name_key: str | None = None, children_key: str | None = None) -> Hierarchy | Graph:
     return _Walk(source, name_key, children_key).read(load_yaml(source))
 
 
@@ -114,13 +110,9 @@ class _Walk:
         self.has_children_key |= bool(held)
         for key in record.keys() - {*self.name_keys, *_ID_KEYS, *self.children_keys, _NOT_CHILDREN}:
             self.other_keys[key] = None
-            lists_records = isinstance(record[key], list) and any(
-                isinstance(item, dict) for item in record[key]
-            )
+            lists_records = isinstance(record[key], list) and any(isinstance(item, dict) for item in record[key])
             if lists_records and not (held or self.children_key_given):
-                raise self._error(
-                    path, f"{key!r} may hold the children. Say which key does with children_key="
-                )
+                raise self._error(path, f"{key!r} may hold the children. Say which key does with children_key=")
         return [child for value in held for child in (value if isinstance(value, list) else [value])]
 
     def _is_record(self, mapping: dict[str, Any]) -> bool:

@@ -58,9 +58,7 @@ def find_separator(source: Source, candidates: tuple[str, ...]) -> str | None:
 
 
 def _split(text: str, separator: str) -> NodePath:
-    return tuple(
-        map(str.strip, text.removeprefix(separator).removesuffix(separator.rstrip()).split(separator))
-    )
+    return tuple(map(str.strip, text.removeprefix(separator).removesuffix(separator.rstrip()).split(separator)))
 
 
 def _unquoted(line: str) -> str:

@@ -43,9 +43,7 @@ def from_graph(graph: Graph, classes: Sequence[ClassKey] | None, rule: str | Non
         if len(set(ids)) < len(classes):
             # Names and paths are looked up in a provisional tree, to be matched as they are everywhere else.
             whole = graph.tree(list(graph.parents), rule or "first")
-            ids = [
-                whole.names[node] for node in _match(graph.source, with_names(whole, graph.names), classes)
-            ]
+            ids = [whole.names[node] for node in _match(graph.source, with_names(whole, graph.names), classes)]
     return with_names(graph.tree(ids, rule), graph.names)
 
 

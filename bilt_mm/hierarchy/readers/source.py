@@ -47,15 +47,11 @@ class Source:
                 raise self.error(message)
         if self.path.stat().st_size > MAX_FILE_BYTES:
             raise self.error(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        remedy = (
-            "Save it as UTF-8 text, or name its encoding, such as encoding='cp1252' or encoding='utf-16'."
-        )
+        remedy = "Save it as UTF-8 text, or name its encoding, such as encoding='cp1252' or encoding='utf-16'."
         try:
             text = self.path.read_text(self.encoding)
         except UnicodeError as error:
-            line = (
-                error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 0
-            )
+            line = error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 0
             raise self.error(f"This is not {self.encoding} text. {remedy}", line) from None
         except (LookupError, TypeError):
             raise self.error(f"encoding={self.encoding!r} is not a known text encoding.") from None

@@ -119,6 +119,4 @@ def _refuse_footer(source: Source, rows: Rows) -> None:
     is_total = _TOTAL.fullmatch(name) and not any(map(str.isalpha, "".join(rest)))
     is_note = not rest and ": " in name and line - 1 not in rows and len(rows) > 1
     if is_total or is_note:
-        raise source.error(
-            f"{name!r} looks like a total or a note. Remove the row, or start it with '# '.", line
-        )
+        raise source.error(f"{name!r} looks like a total or a note. Remove the row, or start it with '# '.", line)

@@ -32,8 +32,7 @@ def find_columns(source: Source, wanted: Columns | None, header: Row, width: int
         if len(found) != 1:
             known = f"The headings are {list(header)}, and positions" if header else "Positions"
             raise source.error(
-                f"There is {'more than one' if found else 'no'} column {column!r}. {known} run from 0 to "
-                f"{width - 1}."
+                f"There is {'more than one' if found else 'no'} column {column!r}. {known} run from 0 to {width - 1}."
             )
         positions += found
     return positions
@@ -70,15 +69,11 @@ def evident_ranks(source: Source, header: Row, rows: Rows, taken: Sequence[int])
         named = [at for at in plain if cell(header, at)]
         likely = [at for at in named if not headings.names_identifier(header[at])]
         # In "group_id,class_id" and "group,id" the ids are all that names the nodes.
-        if not likely or (
-            ranks == [*likely, ranks[-1]] and len(likely) == 1 and not _unique(cells[likely[0]])
-        ):
+        if not likely or (ranks == [*likely, ranks[-1]] and len(likely) == 1 and not _unique(cells[likely[0]])):
             likely = named
         for at in ranks:
             if at not in likely:
-                raise doubt(
-                    at, "its heading says otherwise" if cell(header, at) else "it has no heading", likely
-                )
+                raise doubt(at, "its heading says otherwise" if cell(header, at) else "it has no heading", likely)
         order = [name for at in ranks if (name := header[at].casefold()) in headings.LINNAEAN_RANKS]
         # "class" is also the everyday word for a leaf.
         order = [name for name in order if name != "class"]

@@ -11,9 +11,7 @@ from bilt_mm.hierarchy.readers.source import Source
 _TITLE_ROWS = 20
 
 
-def split_header(
-    source: Source, rows: Rows, header: bool | int | None, wanted: Sequence[str] = ()
-) -> tuple[Row, Rows]:
+def split_header(source: Source, rows: Rows, header: bool | int | None, wanted: Sequence[str] = ()) -> tuple[Row, Rows]:
     """The header, empty if there is none, and the rows below it.
 
     Args:
@@ -30,9 +28,7 @@ def split_header(
     line: int | None
     if header is not None and header is not True:
         if not isinstance(header, int) or header not in rows:
-            raise source.error(
-                f"header={header!r} must be True, False, or the header's line, counted from 1."
-            )
+            raise source.error(f"header={header!r} must be True, False, or the header's line, counted from 1.")
         line = header
     elif wanted:
         asked = {heading.strip().casefold() for heading in wanted}

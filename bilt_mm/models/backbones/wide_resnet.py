@@ -19,9 +19,7 @@ class WideResNet(BaseModule):
         drop_rate: The dropout between a block's two convolutions.
     """
 
-    def __init__(
-        self, depth: int = 28, widen_factor: int = 8, drop_rate: float = 0.0, init_cfg: Any = None
-    ) -> None:
+    def __init__(self, depth: int = 28, widen_factor: int = 8, drop_rate: float = 0.0, init_cfg: Any = None) -> None:
         he_normal = dict(type="Kaiming", layer="Conv2d", mode="fan_out", nonlinearity="relu")
         super().__init__(init_cfg=init_cfg or he_normal)
         blocks, remainder = divmod(depth - 4, 6)
@@ -59,6 +57,4 @@ class _Block(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)
-        return self.residual(activated) + (
-            features if self.projection is None else self.projection(activated)
-        )
+        return self.residual(activated) + (features if self.projection is None else self.projection(activated))

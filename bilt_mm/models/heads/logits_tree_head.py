@@ -53,6 +53,7 @@ class LogitsTreeHead(TreeHead):
     """
 
     node_labels: Tensor
+    is_init: bool
 
     def __init__(
         self,
@@ -105,7 +106,7 @@ class LogitsTreeHead(TreeHead):
         Stock configs set every ``Linear`` to tiny weights or to zero. A chain of zeros never learns, and
         constant logits make its BatchNorm blow up the first gradients.
         """
-        if self._is_init:
+        if self.is_init:
             return
         configs = [self.init_cfg] if isinstance(self.init_cfg, dict) else list(self.init_cfg or [])
         pretrained = [config for config in configs if config["type"] == "Pretrained"]
@@ -117,7 +118,7 @@ class LogitsTreeHead(TreeHead):
             print_log("LogitsTreeHead ignores an init_cfg that makes its logits constant.", logger="current")
             self.fc.reset_parameters()
         initialize(self, pretrained)
-        self._is_init = True
+        self.is_init = True
 
     def pre_logits(self, feats: Sequence[Any] | Tensor) -> Tensor:
         """The features (B, in_channels): the last stage, its class tokens averaged, or its map pooled."""
@@ -158,9 +159,7 @@ class LogitsTreeHead(TreeHead):
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
         if self.cal_acc and target.ndim == 1 and self.topk:
             accuracies = Accuracy.calculate(logits[-1].detach(), target, topk=self.topk)
-            losses.update(
-                {f"accuracy_top-{k}": value[0] for k, value in zip(self.topk, accuracies, strict=True)}
-            )
+            losses.update({f"accuracy_top-{k}": value[0] for k, value in zip(self.topk, accuracies, strict=True)})
         return losses
 
     def predict(
@@ -198,9 +197,7 @@ class LogitsTreeHead(TreeHead):
         relation, beta = self.relations[-1], self.loss_module.beta
         if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
             return relation.affinity(beta, dtype)
-        versions = [
-            (id(weight), weight.is_inference() or weight._version) for weight in relation.parameters()
-        ]
+        versions = [(id(weight), weight.is_inference() or weight._version) for weight in relation.parameters()]
         key = (beta, dtype, self.fc.weight.device, versions)
         if self._kept_affinity is None or self._kept_affinity[0] != key:
             self._kept_affinity = (key, relation.affinity(beta, dtype))
@@ -209,12 +206,7 @@ class LogitsTreeHead(TreeHead):
     def _trained_logits(self, feats: Sequence[Any] | Tensor) -> list[Tensor]:
         feature = self.pre_logits(feats)
         chained = self.coarse_levels == "chain"
-        if (
-            chained
-            and self.training
-            and len(feature) == 1
-            and any(type(m[0]) is nn.BatchNorm1d for m in self.coarse)
-        ):
+        if chained and self.training and len(feature) == 1 and any(type(m[0]) is nn.BatchNorm1d for m in self.coarse):
             raise InputError(
                 "LogitsTreeHead cannot train on a batch of one image, because of its BatchNorm. Set "
                 "train_dataloader.drop_last=True, and batch_size to 2 or more."

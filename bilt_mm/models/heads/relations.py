@@ -15,9 +15,7 @@ class DenseRelation(nn.Module):
     def __init__(self, hierarchy: Hierarchy, level: int, learned: bool) -> None:
         super().__init__()
         self.register_buffer("distances", hierarchy.distances(level).float(), persistent=False)
-        self.weight = (
-            nn.Parameter(torch.full_like(self.distances, 1 / len(self.distances))) if learned else None
-        )
+        self.weight = nn.Parameter(torch.full_like(self.distances, 1 / len(self.distances))) if learned else None
 
     def affinity(self, beta: float, dtype: torch.dtype) -> DenseAffinity:
         weight = None if self.weight is None else self.weight.to(dtype)
@@ -56,9 +54,7 @@ class FactoredRelation(nn.Module):
     def delta_rows(self, labels: Tensor) -> Tensor | None:
         if self.left is None or self.right is None:
             return None
-        return nn.functional.normalize(
-            (self.left[labels] @ self.right.T).scatter_(1, labels[:, None], 0.0), dim=1
-        )
+        return nn.functional.normalize((self.left[labels] @ self.right.T).scatter_(1, labels[:, None], 0.0), dim=1)
 
 
 def build_relation(

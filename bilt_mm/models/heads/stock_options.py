@@ -69,9 +69,7 @@ def build_loss(loss: Mapping[str, Any] | AIGDLLoss | None) -> AIGDLLoss:
     ignored = ", ".join(sorted(set(options) - set(own)))
     if not is_ours:
         dropped = f" ({ignored})" if ignored else ""
-        print_log(
-            f"The inherited loss {loss_class.__name__}{dropped} is replaced by {module}.", logger="current"
-        )
+        print_log(f"The inherited loss {loss_class.__name__}{dropped} is replaced by {module}.", logger="current")
     elif ignored:
         print_log(f"{module} ignores the inherited loss's {ignored}.", logger="current")
     return module

@@ -81,9 +81,7 @@ class PostProcessor:
         """Replace the goal, as the constructor reads it. Nothing needs fitting again."""
         goal = checked_goal(confidence, target_accuracy, delta) or dict(self.default_goal)
         if "confidence" in goal and "confidence" not in self.default_goal:
-            raise CalibrationError(
-                f"{type(self).__name__} has no confidence threshold: give target_accuracy instead."
-            )
+            raise CalibrationError(f"{type(self).__name__} has no confidence threshold: give target_accuracy instead.")
         self._goal = goal
         if self.fitted:
             self._decider = self._new_decider()
@@ -192,9 +190,7 @@ class PostProcessor:
             estimator.fit(summary, summary["labels"])
         return estimator
 
-    def _conformal_scores(
-        self, estimator: Estimator, summaries: Mapping[str, Tensor], rows: Tensor
-    ) -> Tensor:
+    def _conformal_scores(self, estimator: Estimator, summaries: Mapping[str, Tensor], rows: Tensor) -> Tensor:
         cautions, correct = [], []
         for chunk in self._chunks(len(rows)):
             summary = {name: values[rows[chunk]] for name, values in summaries.items()}

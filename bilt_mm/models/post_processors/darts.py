@@ -52,9 +52,7 @@ class AnyNodeEstimator(Estimator):
         columns = torch.maximum(torch.arange(nodes.shape[1], device=nodes.device), first)
         return nodes.gather(1, columns), posteriors.gather(1, columns)
 
-    def path_through(
-        self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def path_through(self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor) -> tuple[Tensor, Tensor]:
         """The path of the likeliest leaf under each answer."""
         probabilities = centred(logits).softmax(dim=1)
         under = self.rings.path_nodes.T[self.steps[answers]] == answers[:, None]

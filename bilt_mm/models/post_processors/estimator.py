@@ -36,8 +36,6 @@ class Estimator(nn.Module):
         """Candidate nodes (N, S) from specific to general, and their posteriors (N, S)."""
         raise NotImplementedError
 
-    def path_through(
-        self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def path_through(self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor) -> tuple[Tensor, Tensor]:
         """A path (N, R) through each answer, with its posteriors: the candidates, if they form one."""
         return nodes, posteriors

@@ -82,9 +82,7 @@ def _scores(features: Tensor, weights: Tensor, step_terms: Tensor) -> Tensor:
     return (features * weights).sum(dim=2) + features[:, :, PLAIN] * step_terms[0] + step_terms[1]
 
 
-def _fit_shared_terms(
-    features: Tensor, empty: Tensor, truths: Tensor, prior: Tensor
-) -> tuple[Tensor, Tensor]:
+def _fit_shared_terms(features: Tensor, empty: Tensor, truths: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     """The most probable weights (F,) and step terms (2, R). ``empty`` (N, R) is −inf for an empty ring."""
     samples, rings, width = features.shape
     spreads = prior.new_tensor(STEP_SPREADS)[:, None]
