@@ -1,5 +1,7 @@
 """Errors that users can mend. The command line prints their message without a traceback."""
 
+import math
+
 
 class InputError(ValueError):
     """A file, option or config is wrong. The message names the cause and the remedy."""
@@ -19,3 +21,11 @@ class CheckpointError(InputError):
 
 class CalibrationError(InputError):
     """A post-processor is unfitted, was fitted for something else, or cannot be fitted."""
+
+
+def require_number(owner: str, name: str, value: float, most: float = math.inf) -> float:
+    """Return ``value`` if it is a finite number from 0 to ``most``."""
+    if not isinstance(value, int | float) or not 0 <= value <= most or value == math.inf:
+        allowed = "0 or more" if most == math.inf else f"0 or more and at most {most}"
+        raise InputError(f"{owner} needs {name} to be a number, {allowed}, not {value!r}.")
+    return value

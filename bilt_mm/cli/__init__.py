@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from bilt_mm.cli import (
     benchmark,
     calibrate,
+    compare,
     compare_fallbacks,
     demo,
     export,
@@ -28,6 +29,7 @@ COMMANDS = {
     "calibrate": calibrate,
     "predict": predict,
     "export": export,
+    "compare": compare,
     "compare-fallbacks": compare_fallbacks,
     "benchmark": benchmark,
 }

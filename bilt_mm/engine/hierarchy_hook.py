@@ -21,6 +21,7 @@ from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.errors import CheckpointError, ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.models.decision import Decision
 from bilt_mm.models.fallback import Fallback
 from bilt_mm.models.heads.tree_head import TreeHead
 
@@ -44,6 +45,7 @@ class HierarchyHook(Hook):
         self._stored = Labels()
         self._trained_on: Labels | None = None
         self._bound: set[TreeMetric] = set()
+        self._decision: Decision | None = None
         if self.tree_head is not None:
             self.tree_head.defer_load_errors = True
             self._set_one_hot_width(self.tree_head.num_classes)
@@ -88,8 +90,13 @@ class HierarchyHook(Hook):
         dataset = runner.train_dataloader.dataset
         self._trained_on = self._checked_labels(dataset).as_outputs()
         self._bound.clear()
+        if _has_inner_labels(dataset) and not (self.tree_head and self.tree_head.learns_from_inner_nodes):
+            raise ClassMatchError(
+                "Some training images are labelled with an inner node of the tree, which this head cannot learn "
+                "from. Use LogitsTreeHead, or leave those images out."
+            )
         if self.tree_head is None and self.tree is not None:
-            self._check_flat_training(runner, dataset, self._trained_on, self.tree)
+            self._check_flat_training(runner, self._trained_on, self.tree)
         check_batches(runner)
         if runner._val_loop is not None:
             # Now, rather than after an epoch of training.
@@ -113,7 +120,17 @@ class HierarchyHook(Hook):
         difference = self._stored.tree.difference(self.tree) if self._stored.tree and self.tree else ""
         if difference:
             runner.logger.warning(f"The tree is not the one the checkpoint was trained with: {difference}.")
-        self._bind_metrics(runner.test_loop, fitted_tree or self.tree or self._stored.tree)
+        tree = fitted_tree or self.tree or self._stored.tree
+        self._bind_metrics(runner.test_loop, tree)
+        if runner.cfg.get("decision_rule"):
+            dataset = runner.test_loop.dataloader.dataset
+            outputs, _ = self._outputs(dataset, self._checked_labels(dataset))
+            self._decision = Decision(runner.cfg.decision_rule, tree, outputs).attach(self.classifier)
+            runner.logger.info(f"Leaves are ranked by {self._decision}.")
+
+    def after_test(self, runner: Runner) -> None:
+        if self._decision is not None:
+            self._decision.detach()
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if self.tree_head is None and self.tree is not None and self._trained_on is not None:
@@ -170,12 +187,7 @@ class HierarchyHook(Hook):
             self._set_one_hot_width(tree.num_nodes)
         return labels
 
-    def _check_flat_training(self, runner: Runner, dataset: Any, outputs: Labels, tree: Hierarchy) -> None:
-        if _has_inner_labels(dataset):
-            raise ClassMatchError(
-                "Some training images are labelled with an inner node of the tree, which only LogitsTreeHead can "
-                "learn from. Use that head, or leave those images out."
-            )
+    def _check_flat_training(self, runner: Runner, outputs: Labels, tree: Hierarchy) -> None:
         needed = len(outputs.leaves_in(tree))
         width = getattr(getattr(self.classifier, "head", None), "num_classes", needed)
         if width < needed:

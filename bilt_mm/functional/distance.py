@@ -42,6 +42,14 @@ def sum_up(values: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     return values.new_zeros(values.shape[0], num_groups).scatter_add_(1, groups.expand_as(values), values)
 
 
+def logsumexp_up(values: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    """(B, C) → (B, num_groups): the logsumexp over the members of each group, none of which may be empty."""
+    peaks = values.new_zeros(len(values), num_groups).scatter_reduce(
+        1, groups.expand_as(values), values.detach(), "amax", include_self=False
+    )
+    return peaks + sum_up((values - spread_down(peaks, groups)).exp(), groups, num_groups).log()
+
+
 def spread_down(values: Tensor, groups: Tensor) -> Tensor:
     """(B, num_groups) → (B, C): each member gets the value of its group."""
     return values.gather(1, groups.expand(values.shape[0], -1))

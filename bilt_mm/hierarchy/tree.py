@@ -186,6 +186,12 @@ class Hierarchy:
         return torch.stack(columns, dim=1)
 
     @cached_property
+    def level_parents(self) -> list[Tensor]:
+        """For each level, the class one level up of each of its classes; the first level's is the root, 0."""
+        top, *lower = self.level_nodes
+        return [torch.zeros_like(top), *(self.level_labels[nodes, above] for above, nodes in enumerate(lower))]
+
+    @cached_property
     def leaf_counts(self) -> Tensor:
         """Shape (nodes,): the number of leaves under each node; 1 for a leaf."""
         counts = torch.bincount(self.ancestors[: self.num_classes].flatten(), minlength=self.num_nodes)

@@ -41,14 +41,14 @@ def table_lines(results: Iterable[Result], tree: Hierarchy, files: Iterable[str]
 def csv_lines(results: Iterable[Result], tree: Hierarchy) -> Iterator[str]:
     """A header and a row for each result. The trusted columns of an uncalibrated model are empty."""
     header = ["file", "best_leaf", "trusted_label", "trusted_level", "trusted_confidence"]
-    yield _csv_line(header + [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")])
+    yield csv_line(header + [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")])
     for result in results:
         trusted = ["", "", ""]
         if result["pred_node"] is not None:
             level = ["", *tree.level_names][len(result["pred_path"])]
             trusted = [trusted_label(result), level, result["pred_confidence"]]
         levels = [level[key] for level in result["pred_levels"] for key in ("name", "confidence")]
-        yield _csv_line([result["img_path"], result["pred_class"], *trusted, *levels])
+        yield csv_line([result["img_path"], result["pred_class"], *trusted, *levels])
 
 
 def json_lines(results: Iterable[Result]) -> Iterator[str]:
@@ -61,7 +61,8 @@ def _width(names: Iterable[str], limit: int) -> int:
     return min(limit, max((cell_len(escaped(name)) for name in names), default=0))
 
 
-def _csv_line(cells: Sequence[Any]) -> str:
+def csv_line(cells: Sequence[Any]) -> str:
+    """A row of text and numbers, in which no text can become a formula."""
     line = io.StringIO()
     # All text is quoted, since a spreadsheet may also split at semicolons.
     writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="")

@@ -32,6 +32,9 @@ class AnswerGraph(nn.Module):
         self.output_names = [*_OUTPUT_NAMES, *(_TRUSTED_NAMES if self.decider else ())]
         self._output_leaves, self._num_leaves = trained.output_leaves, trained.tree.num_classes
         self._affinity = _leaf_affinity(getattr(self.classifier, "head", None))
+        self._decision = trained.decision
+        if self._decision is not None and self._decision.needs_images:
+            raise InputError("A decision rule with a second network cannot be exported. Use HiESelfRule or CRMRule.")
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -42,7 +45,10 @@ class AnswerGraph(nn.Module):
         logits = scores = self._in_tree_order(outputs)
         if self._affinity is not None:
             scores = self._in_tree_order(self._affinity.scores(outputs.softmax(dim=1)))
-        leaf, probabilities = scores.argmax(dim=1), logits.softmax(dim=1)
+        probabilities = logits.softmax(dim=1)
+        if self._decision is not None:
+            scores = self._in_tree_order(self._decision.scores(outputs.softmax(dim=1), inputs))
+        leaf = scores.argmax(dim=1)
         if self.decider is None:
             sums = running_posteriors(self.rings.around(probabilities, leaf))
             return leaf, probabilities, self.rings.path_nodes[leaf], sums

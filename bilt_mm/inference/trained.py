@@ -1,5 +1,6 @@
 """Rebuilding a classifier, its tree and its preprocessing from a checkpoint."""
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from bilt_mm.inference.console import warn
 from bilt_mm.inference.preprocessing import Preprocessing
 from bilt_mm.inference.vetting import vet
 from bilt_mm.models.calibration import CALIBRATE_COMMAND, Calibration
+from bilt_mm.models.decision import Decision
 from bilt_mm.models.fallback import Fallback, calibration_of
 
 NOT_CALIBRATED = (
@@ -53,6 +55,7 @@ class TrainedModel:
         tree: The tree that answers are given in.
         output_leaves: The leaf of each of its outputs, or −1 for none.
         calibration: Its calibration, if any.
+        decision: The rules by which it ranks, if its config has a ``decision_rule``.
     """
 
     classifier: BaseClassifier
@@ -60,6 +63,7 @@ class TrainedModel:
     tree: Hierarchy
     output_leaves: Tensor
     calibration: Calibration | None
+    decision: Decision | None
 
 
 def load_trained(
@@ -89,12 +93,16 @@ def load_trained(
     calibration = calibration_of(classifier)
     Fallback.attach(classifier, calibration).verify(classifier)
     _apply_goal(calibration, {key: value for key, value in goal.items() if value is not None})
+    decision = None
+    if cfg.get("decision_rule"):
+        rules = cfg["decision_rule"] if trusted else _vetted_rules(copy.deepcopy(cfg["decision_rule"]))
+        decision = Decision(rules, outputs.tree, outputs).attach(classifier)
     if calibration is None:
-        return TrainedModel(classifier, preprocessing, outputs.tree, torch.tensor(list(outputs.nodes)), None)
+        return TrainedModel(classifier, preprocessing, outputs.tree, torch.tensor(list(outputs.nodes)), None, decision)
     if calibration.tta:
         warn("The model was calibrated with TTA but is run on one view, so its goal may not be met.")
     tree = calibration.post_processor.hierarchy
-    return TrainedModel(classifier, preprocessing, tree, calibration.output_leaves, calibration)
+    return TrainedModel(classifier, preprocessing, tree, calibration.output_leaves, calibration, decision)
 
 
 def _build(cfg: Any, tree: Hierarchy, trusted: bool) -> tuple[BaseClassifier, Preprocessing]:
@@ -115,6 +123,13 @@ def _build(cfg: Any, tree: Hierarchy, trusted: bool) -> tuple[BaseClassifier, Pr
     if not isinstance(classifier, BaseClassifier):
         raise InputError(f"The model is a {type(classifier).__name__}, not one of MMPretrain's classifiers.")
     return classifier.eval(), preprocessing
+
+
+def _vetted_rules(rules: Any) -> Any:
+    vet(rules, MODELS)
+    if any("checkpoint" in rule for rule in sections(rules)):
+        raise CheckpointError(f"The model's decision rule reads a second checkpoint. {NAME_A_CONFIG}")
+    return rules
 
 
 def _for_inference(config: Any, tree: Hierarchy) -> Any:

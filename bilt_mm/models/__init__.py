@@ -1,6 +1,17 @@
-"""Heads, losses, necks, backbones and post-processors."""
+"""Heads, losses, necks, backbones, decision rules and post-processors."""
 
 from bilt_mm.models.backbones import SmallConvNet, WideResNet
+from bilt_mm.models.baselines import (
+    FlamingoHead,
+    HAFHead,
+    HAFrameHead,
+    HXELoss,
+    LinearTreeHead,
+    ParallelHead,
+    ParentsHead,
+    SoftLabelsLoss,
+)
+from bilt_mm.models.decision_rules import CRMRule, HiERule, HiESelfRule
 from bilt_mm.models.heads import LogitsTreeHead
 from bilt_mm.models.losses import AIGDLLoss
 from bilt_mm.models.necks import MaxPoolProjectionNeck
@@ -14,13 +25,24 @@ from bilt_mm.models.post_processors import (
 
 __all__ = [
     "AIGDLLoss",
+    "CRMRule",
     "DARTSPostProcessor",
+    "FlamingoHead",
     "GeneralizedLogitPostProcessor",
+    "HAFHead",
+    "HAFrameHead",
+    "HXELoss",
+    "HiERule",
+    "HiESelfRule",
     "HistogramPostProcessor",
+    "LinearTreeHead",
     "LogitsTreeHead",
     "MaxPoolProjectionNeck",
+    "ParallelHead",
+    "ParentsHead",
     "PostProcessor",
     "SmallConvNet",
+    "SoftLabelsLoss",
     "SoftmaxClimbingPostProcessor",
     "WideResNet",
 ]

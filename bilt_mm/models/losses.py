@@ -1,12 +1,11 @@
 """The registered AIGDL loss."""
 
-import math
 from collections.abc import Mapping
 
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from bilt_mm.errors import InputError
+from bilt_mm.errors import require_number
 from bilt_mm.functional.affinity import Affinity
 from bilt_mm.functional.aigdl import level_loss, level_weight
 
@@ -41,11 +40,9 @@ class AIGDLLoss(nn.Module):
         loss_weight: float = 1.0,
     ) -> None:
         super().__init__()
-        for name, value in dict(alpha=alpha, beta=beta, epsilon=epsilon, gamma=gamma).items():
-            if not isinstance(value, int | float) or not 0 <= value < math.inf:
-                raise InputError(f"AIGDLLoss needs {name} to be a number, 0 or more, not {value!r}.")
-        if epsilon > 1:
-            raise InputError(f"AIGDLLoss needs epsilon, a share, to be at most 1, not {epsilon}.")
+        for name, value in dict(alpha=alpha, beta=beta, gamma=gamma).items():
+            require_number("AIGDLLoss", name, value)
+        require_number("AIGDLLoss", "epsilon", epsilon, most=1)
         self.alpha = alpha
         self.beta = beta if use_delta else 0.0
         self.epsilon = epsilon if use_smoothing else 0.0

@@ -17,6 +17,7 @@ class SmallConvNet(BaseModule):
         in_channels: The channels of the images.
         widths: The channels of each stage.
         depths: The number of convolutions in each stage.
+        pool_before_norm: Pool straight after the convolution, which leaves BN and ReLU a quarter of the work.
     """
 
     def __init__(
@@ -24,13 +25,14 @@ class SmallConvNet(BaseModule):
         in_channels: int = 3,
         widths: Sequence[int] = (32, 64, 128),
         depths: Sequence[int] = (2, 2, 2),
+        pool_before_norm: bool = False,
         init_cfg: Any = None,
     ) -> None:
         super().__init__(init_cfg=init_cfg)
         self.layers = nn.Sequential()
         for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
             if stage:
-                self.layers.append(nn.MaxPool2d(2))
+                self.layers.insert(len(self.layers) - 2 * pool_before_norm, nn.MaxPool2d(2))
             for _ in range(depth):
                 self.layers.append(nn.Conv2d(in_channels, width, 3, padding=1, bias=False))
                 self.layers.append(nn.BatchNorm2d(width))

@@ -1,7 +1,6 @@
 """BiLT: the Bidirectional Logits Tree (Lu, Xu, Bao, Yang and Huang, AAAI 2025)."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -15,19 +14,19 @@ from torch import Tensor, nn
 
 from bilt_mm.errors import InputError
 from bilt_mm.functional.affinity import Affinity
-from bilt_mm.functional.distance import spread_down, sum_up
+from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.cost import check_cost
+from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
 from bilt_mm.models.heads.relations import build_relation
 from bilt_mm.models.heads.stock_options import build_loss, drop_stock_head_options
-from bilt_mm.models.heads.tree_head import TreeHead
 from bilt_mm.models.losses import AIGDLLoss
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"elu": nn.ELU, "leaky_relu": lambda: nn.LeakyReLU(0.1)}
 
 
 @MODELS.register_module()
-class LogitsTreeHead(TreeHead):
+class LogitsTreeHead(LevelHead):
     """A linear classifier of the leaves, each coarser level computed from the logits of the next finer one.
 
         z^H = Linear(feature)
@@ -52,7 +51,6 @@ class LogitsTreeHead(TreeHead):
         **stock_options: Options left over from a stock head, which are ignored.
     """
 
-    node_labels: Tensor
     is_init: bool
 
     def __init__(
@@ -70,16 +68,14 @@ class LogitsTreeHead(TreeHead):
         init_cfg: Any = None,
         **stock_options: Any,
     ) -> None:
-        super().__init__(hierarchy, num_classes, init_cfg)
+        super().__init__(in_channels, hierarchy, num_classes, init_cfg)
         drop_stock_head_options(stock_options)
         _check_options(coarse_levels, activation, delta_rank=delta_rank, hidden_width=hidden_width)
-        self.in_channels = in_channels
         self.coarse_levels = coarse_levels
         self.topk = [k for k in ([topk] if isinstance(topk, int) else topk) if k <= self.num_classes]
         self.cal_acc = cal_acc
         self.loss_module = build_loss(loss)
 
-        self.level_sizes = self.hierarchy.level_sizes
         depth = self.hierarchy.depth
         self.trained_levels = [depth] if coarse_levels == "none" else list(range(1, depth + 1))
         sizes = self.level_sizes[-len(self.trained_levels) :]
@@ -97,7 +93,6 @@ class LogitsTreeHead(TreeHead):
         self.relations: Any = nn.ModuleList(
             build_relation(self.hierarchy, level, learned, delta_rank) for level in self.trained_levels
         )
-        self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
         self._kept_affinity: tuple[Any, Affinity] | None = None
 
     def init_weights(self) -> None:
@@ -120,65 +115,35 @@ class LogitsTreeHead(TreeHead):
         initialize(self, pretrained)
         self.is_init = True
 
-    def pre_logits(self, feats: Sequence[Any] | Tensor) -> Tensor:
-        """The features (B, in_channels): the last stage, its class tokens averaged, or its map pooled."""
-        feature = feats if isinstance(feats, Tensor) else feats[-1]
-        if not isinstance(feature, Tensor):
-            feature = torch.stack([token for token in feature if token.ndim == 2]).mean(dim=0)
-        if feature.ndim == 4:
-            feature = feature.mean(dim=(2, 3))
-        if feature.ndim != 2 or feature.shape[1] != self.in_channels:
-            raise InputError(
-                f"LogitsTreeHead has in_channels={self.in_channels}, but gets features of shape "
-                f"{tuple(feature.shape)}. Set in_channels to their width; a transformer must return one token."
-            )
-        return feature
-
-    def forward(self, feats: Sequence[Any] | Tensor) -> Tensor:
+    def forward(self, feats: Features) -> Tensor:
         """The logits of the leaves, (B, K)."""
         return self.fc(self.pre_logits(feats))
 
-    def level_logits(self, feats: Sequence[Any] | Tensor) -> list[Tensor]:
+    def level_logits(self, feats: Features) -> list[Tensor]:
         """Each level's logits (B, C_h), coarse to fine. An untrained level pools its leaves by logsumexp."""
         logits = self._trained_logits(feats)
-        untrained = range(len(self.level_sizes) - len(logits))
-        return [self._pooled_logits(logits[-1], index) for index in untrained] + logits
+        for level in range(self.hierarchy.depth - len(logits), 0, -1):
+            logits.insert(0, logsumexp_up(logits[0], self.level_parents[level], self.level_sizes[level - 1]))
+        return logits
 
-    def loss(self, feats: Sequence[Any] | Tensor, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
         """The weighted loss of each level, from ``gt_score`` if the samples have it, else ``gt_label``."""
         logits = self._trained_logits(feats)
-        dtype = _precise(logits[-1].dtype)
-        # Mixup and CutMix leave the unmixed gt_label beside gt_score.
-        if "gt_score" in data_samples[0]:
-            target = torch.stack([sample.gt_score for sample in data_samples]).to(dtype)
-        else:
-            target = torch.cat([sample.gt_label for sample in data_samples])
-        with _without_autocast(logits[-1].device):
+        dtype = precise(logits[-1].dtype)
+        targets = self.level_targets(data_samples, dtype)[-len(logits) :]
+        with without_autocast(logits[-1].device):
             affinities = [relation.affinity(self.loss_module.beta, dtype) for relation in self.relations]
-            inputs = zip((z.to(dtype) for z in logits), affinities, self._level_targets(target), strict=True)
+            inputs = zip((z.to(dtype) for z in logits), affinities, targets, strict=True)
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
-        if self.cal_acc and target.ndim == 1 and self.topk:
-            accuracies = Accuracy.calculate(logits[-1].detach(), target, topk=self.topk)
+        if self.cal_acc and targets[-1].ndim == 1 and self.topk:
+            accuracies = Accuracy.calculate(logits[-1].detach(), targets[-1], topk=self.topk)
             losses.update({f"accuracy_top-{k}": value[0] for k, value in zip(self.topk, accuracies, strict=True)})
         return losses
 
-    def predict(
-        self, feats: Sequence[Any] | Tensor, data_samples: Sequence[DataSample | None] | None = None
-    ) -> list[DataSample]:
-        """Give each sample ``pred_score`` (p), ``pred_rank_score`` (s) and ``pred_label`` (argmax s)."""
-        probabilities, scores = self.rank(self(feats))
-        labels = scores.argmax(dim=1, keepdim=True)
-        samples = [DataSample() if given is None else given for given in data_samples or [None] * len(labels)]
-        for sample, probability, score, label in zip(samples, probabilities, scores, labels, strict=True):
-            # A one-hot gt_score may have set another count, which set_pred_score would insist on.
-            sample.set_field(self.num_classes, "num_classes", field_type="metainfo")
-            sample.set_pred_score(probability).set_pred_label(label).set_field(score, "pred_rank_score")
-        return samples
-
     def rank(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities p and the scores s = D~·p, each (B, K), from the logits of the leaves."""
-        dtype = _precise(logits.dtype)
-        with _without_autocast(logits.device):
+        dtype = precise(logits.dtype)
+        with without_autocast(logits.device):
             probabilities = logits.to(dtype).softmax(dim=1)
             return probabilities, self._leaf_affinity(dtype).scores(probabilities)
 
@@ -203,7 +168,7 @@ class LogitsTreeHead(TreeHead):
             self._kept_affinity = (key, relation.affinity(beta, dtype))
         return self._kept_affinity[1]
 
-    def _trained_logits(self, feats: Sequence[Any] | Tensor) -> list[Tensor]:
+    def _trained_logits(self, feats: Features) -> list[Tensor]:
         feature = self.pre_logits(feats)
         chained = self.coarse_levels == "chain"
         if chained and self.training and len(feature) == 1 and any(type(m[0]) is nn.BatchNorm1d for m in self.coarse):
@@ -216,26 +181,6 @@ class LogitsTreeHead(TreeHead):
             logits.append(layer(logits[-1] if chained else feature))
         return logits[::-1]
 
-    def _level_targets(self, target: Tensor) -> list[Tensor]:
-        """Each trained level's labels (B,) or weights (B, C_h), from nodes (B,) or weights over nodes."""
-        labels = self.node_labels[-len(self.trained_levels) :]
-        if target.ndim == 1:
-            return list(labels.index_select(1, target))
-        # A stale data_preprocessor.num_classes pads the weights with zeros.
-        weights = target[:, : labels.shape[1]]
-        # The weight of an unknown class, label −1, goes to a first column that is then dropped.
-        return [
-            sum_up(weights, level_labels[: weights.shape[1]] + 1, size + 1)[:, 1:]
-            for level_labels, size in zip(labels, self.level_sizes[-len(labels) :], strict=True)
-        ]
-
-    def _pooled_logits(self, leaf_logits: Tensor, level_index: int) -> Tensor:
-        groups, size = self.node_labels[level_index, : self.num_classes], self.level_sizes[level_index]
-        peaks = leaf_logits.new_zeros(len(leaf_logits), size).scatter_reduce(
-            1, groups.expand_as(leaf_logits), leaf_logits.detach(), "amax", include_self=False
-        )
-        return peaks + sum_up((leaf_logits - spread_down(peaks, groups)).exp(), groups, size).log()
-
 
 def _link(fine: int, hidden: int, coarse: int, activation: nn.Module) -> nn.Sequential:
     return nn.Sequential(
@@ -245,15 +190,6 @@ def _link(fine: int, hidden: int, coarse: int, activation: nn.Module) -> nn.Sequ
         activation,
         nn.Linear(hidden, coarse),
     )
-
-
-def _precise(dtype: torch.dtype) -> torch.dtype:
-    """Scores differ by hundredths at a magnitude of several levels, which half precision cannot resolve."""
-    return torch.promote_types(dtype, torch.float32)
-
-
-def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def _check_options(coarse_levels: str, activation: str, **sizes: int | None) -> None:

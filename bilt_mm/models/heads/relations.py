@@ -35,7 +35,7 @@ class FactoredRelation(nn.Module):
     def __init__(self, hierarchy: Hierarchy, level: int, learned: bool, rank: int) -> None:
         super().__init__()
         self.level_sizes = hierarchy.level_sizes[:level]
-        self.register_buffer("parents", torch.cat(_level_parents(hierarchy)[:level]), persistent=False)
+        self.register_buffer("parents", torch.cat(hierarchy.level_parents[:level]), persistent=False)
         self.left: nn.Parameter | None = None
         self.right: nn.Parameter | None = None
         if learned:
@@ -64,11 +64,3 @@ def build_relation(
     if rank is None or hierarchy.level_sizes[level - 1] <= 2 * rank:
         return DenseRelation(hierarchy, level, learned)
     return FactoredRelation(hierarchy, level, learned, rank)
-
-
-def _level_parents(hierarchy: Hierarchy) -> list[Tensor]:
-    top, *lower = hierarchy.level_nodes
-    return [
-        torch.zeros_like(top),
-        *(hierarchy.level_labels[nodes, above] for above, nodes in enumerate(lower)),
-    ]

@@ -20,7 +20,10 @@ class TreeHead(BaseModule):
     Attributes:
         defer_load_errors: Skip weights that do not fit and report them to the loader, instead of raising.
             The Runner's hook sets this, since only it knows whether training will follow.
+        learns_from_inner_nodes: Whether its loss can use an image that is labelled with an inner node.
     """
+
+    learns_from_inner_nodes = True
 
     def __init__(self, hierarchy: HierarchySpec, num_classes: int | None, init_cfg: Any) -> None:
         super().__init__(init_cfg=init_cfg)

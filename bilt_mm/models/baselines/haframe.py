@@ -1,0 +1,75 @@
+"""HAFrame: a fixed, hierarchy-aware frame as the classifier (Liang and Davis, ICCV 2023)."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.errors import InputError, require_number
+from bilt_mm.functional.baselines import cosine_misfit, frame_cosines, random_frame
+from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+
+MAX_CLASSES = 20_000
+
+
+@MODELS.register_module()
+class HAFrameHead(LevelHead):
+    """z = W·f with W frozen, and L = (1 − α)·CE(z, y) + α·Σ_k (cos(f, w_k) − S[y, k])².
+
+    It takes the backbone's output, without a neck, and maps it to f ∈ R^K by average pooling, a linear layer
+    (the paper's 1 × 1 convolution before the pooling), BN and two residual blocks.
+
+    Args:
+        in_channels: The width of the features.
+        hierarchy: The tree.
+        alpha: α.
+        gamma: γ, how fast the target cosine S falls with the distance.
+        **options: ``num_classes`` and ``init_cfg``.
+    """
+
+    learns_from_inner_nodes = False
+
+    def __init__(
+        self, in_channels: int, hierarchy: HierarchySpec, alpha: float = 0.5, gamma: float = 1.0, **options: Any
+    ) -> None:
+        super().__init__(in_channels, hierarchy, **options)
+        self.alpha = require_number("HAFrameHead", "alpha", alpha, most=1)
+        if not require_number("HAFrameHead", "gamma", gamma):
+            raise InputError("HAFrameHead needs gamma above 0, or all classes would lie in one direction.")
+        size = self.num_classes
+        if size > MAX_CLASSES:
+            raise InputError(
+                f"HAFrameHead holds five K × K matrices, and its limit is {MAX_CLASSES:,} classes, not {size:,}."
+            )
+        self.projection = nn.Sequential(nn.Linear(in_channels, size, bias=False), nn.BatchNorm1d(size))
+        self.blocks = nn.ModuleList(nn.Sequential(*_layer(size), *_layer(size)) for _ in range(2))
+        # Its rotation is random, so it is saved, checked on loading and sent to the other ranks as a weight is.
+        frame = random_frame(frame_cosines(self.hierarchy.distances(), gamma))
+        self.frame = nn.Parameter(frame.float(), requires_grad=False)
+
+    def forward(self, feats: Features) -> Tensor:
+        return F.linear(self._embed(feats), self.frame)
+
+    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+        embedded = self._embed(feats)
+        dtype = precise(embedded.dtype)
+        target = self.level_weights(data_samples, dtype)[-1]
+        with without_autocast(embedded.device):
+            embedded, frame = embedded.to(dtype), self.frame.to(dtype)
+            return dict(
+                loss_leaves=(1 - self.alpha) * F.cross_entropy(F.linear(embedded, frame), target),
+                loss_cosine=self.alpha * cosine_misfit(embedded, frame, target),
+            )
+
+    def _embed(self, feats: Features) -> Tensor:
+        embedded = self.projection(self.pre_logits(feats))
+        for block in self.blocks:
+            embedded = embedded + block(embedded)
+        return embedded
+
+
+def _layer(size: int) -> list[nn.Module]:
+    return [nn.Linear(size, size, bias=False), nn.BatchNorm1d(size), nn.PReLU()]

@@ -1,0 +1,89 @@
+"""A flat classifier whose loss knows the tree (Bertinetto, Mueller, Tertikas, Samangooei and Lord, CVPR 2020)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.errors import InputError, require_number
+from bilt_mm.functional.baselines import hierarchical_cross_entropy, soft_label_divergence
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec
+from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+
+
+@MODELS.register_module()
+class HXELoss(nn.Module):
+    """−Σ_v w(v)·[log P(v) − log P(parent of v)] along the path to the truth, for a :class:`LinearTreeHead`.
+
+    Args:
+        alpha: α, how fast the weight falls with depth.
+        normalise: True is the paper's w(v) = exp(−α·depth(v))/Z, with Z that sum over all nodes. Adam hides so
+            small a factor; for SGD use False, w(v) = exp(−α·(depth(v) − 1)), which at α = 0 is cross-entropy.
+    """
+
+    learns_from_inner_nodes = True
+
+    def __init__(self, alpha: float = 0.1, normalise: bool = True) -> None:
+        super().__init__()
+        self.alpha = require_number("HXELoss", "alpha", alpha)
+        self.normalise = normalise
+
+    def forward(self, logits: Tensor, targets: Sequence[Tensor], parents: Sequence[Tensor], tree: Hierarchy) -> Tensor:
+        """From the leaves' logits (B, K) and each level's target weights (B, C_h)."""
+        total = (-self.alpha * tree.node_depths.double()).exp().sum().item() if self.normalise else None
+        weights = [math.exp(-self.alpha * h) / (total or math.exp(-self.alpha)) for h in range(1, tree.depth + 1)]
+        return hierarchical_cross_entropy(logits, targets, parents, weights)
+
+
+@MODELS.register_module()
+class SoftLabelsLoss(nn.Module):
+    """KL(t ‖ p) per sample, with t = softmax(−β·D[y, :]/max(D)), for a :class:`LinearTreeHead`.
+
+    The authors' code also averages over the classes, so its loss is K times smaller.
+
+    Args:
+        beta: β. A large one tends to one-hot labels.
+    """
+
+    learns_from_inner_nodes = False
+
+    def __init__(self, beta: float = 30.0) -> None:
+        super().__init__()
+        self.beta = require_number("SoftLabelsLoss", "beta", beta)
+
+    def forward(self, logits: Tensor, targets: Sequence[Tensor], parents: Sequence[Tensor], tree: Hierarchy) -> Tensor:
+        """From the leaves' logits (B, K) and each level's target weights (B, C_h)."""
+        return soft_label_divergence(logits, targets[-1], parents, self.beta)
+
+
+@MODELS.register_module()
+class LinearTreeHead(LevelHead):
+    """A linear classifier of a tree's leaves.
+
+    Args:
+        in_channels: The width of the features.
+        hierarchy: The tree.
+        loss: The config of an :class:`HXELoss` or a :class:`SoftLabelsLoss`.
+        **options: ``num_classes`` and ``init_cfg``.
+    """
+
+    def __init__(self, in_channels: int, hierarchy: HierarchySpec, loss: Mapping[str, Any], **options: Any) -> None:
+        super().__init__(in_channels, hierarchy, **options)
+        self.fc = nn.Linear(in_channels, self.num_classes)
+        self.loss_module = MODELS.build(dict(loss))
+        if not isinstance(self.loss_module, HXELoss | SoftLabelsLoss):
+            raise InputError(f"LinearTreeHead needs an HXELoss or a SoftLabelsLoss, not {loss['type']}.")
+        self.learns_from_inner_nodes = self.loss_module.learns_from_inner_nodes
+
+    def forward(self, feats: Features) -> Tensor:
+        return self.fc(self.pre_logits(feats))
+
+    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+        logits = self(feats)
+        dtype = precise(logits.dtype)
+        targets = self.level_weights(data_samples, dtype)
+        with without_autocast(logits.device):
+            return {"loss": self.loss_module(logits.to(dtype), targets, self.level_parents, self.hierarchy)}

@@ -1,0 +1,44 @@
+"""The second network of HiE (Jain, Karthik and Gandhi, NeurIPS 2023)."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmpretrain.registry import MODELS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.functional.distance import spread_down, sum_up
+from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.level_head import Features, LevelHead, precise
+
+
+@MODELS.register_module()
+class ParentsHead(LevelHead):
+    """A linear classifier of the leaves' parents, at whatever depth they are, trained by cross-entropy.
+
+    It gives each leaf its parent's logit, so that it takes the same labels and metrics as any tree head.
+
+    Args:
+        in_channels: The width of the features.
+        hierarchy: The tree.
+        **options: ``num_classes`` and ``init_cfg``.
+    """
+
+    learns_from_inner_nodes = False
+    parent_classes: Tensor
+
+    def __init__(self, in_channels: int, hierarchy: HierarchySpec, **options: Any) -> None:
+        super().__init__(in_channels, hierarchy, **options)
+        parents, classes = torch.tensor(self.hierarchy.parents[: self.num_classes]).unique(return_inverse=True)
+        self.register_buffer("parent_classes", classes, persistent=False)
+        self.fc = nn.Linear(in_channels, len(parents))
+
+    def forward(self, feats: Features) -> Tensor:
+        return spread_down(self.fc(self.pre_logits(feats)), self.parent_classes)
+
+    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+        logits = self.fc(self.pre_logits(feats))
+        dtype = precise(logits.dtype)
+        target = sum_up(self.level_weights(data_samples, dtype)[-1], self.parent_classes, logits.shape[1])
+        return {"loss": F.cross_entropy(logits.to(dtype), target)}

@@ -1,0 +1,106 @@
+"""Rules that rank a trained classifier's leaves anew. They have nothing to train or tune.
+
+Each maps probabilities (B, K), in the tree's order, to scores (B, K). HiE's scores are probabilities again, so
+that another rule may follow.
+"""
+
+import os
+from typing import ClassVar
+
+import torch
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from bilt_mm.errors import CheckpointError, InputError
+from bilt_mm.functional.distance import distance_product, sum_up
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.baselines import ParentsHead
+
+
+class DecisionRule(nn.Module):
+    """A rule on one tree. ``forward(probabilities, images)`` also gets the classifier's normalised input."""
+
+    gives_probabilities: ClassVar[bool] = True
+    needs_images: ClassVar[bool] = False
+    parents: Tensor
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        super().__init__()
+        self.level_sizes = hierarchy.level_sizes
+        self.register_buffer("parents", torch.cat(hierarchy.level_parents), persistent=False)
+
+    def check(self, classifier: nn.Module) -> None:
+        """Refuse a classifier that the rule cannot follow."""
+
+
+@MODELS.register_module()
+class CRMRule(DecisionRule):
+    """Conditional risk minimisation (Karthik, Prabhu, Dokania and Gandhi, ICLR 2021): s_k = −Σ_j D[k, j]·p_j."""
+
+    gives_probabilities = False
+
+    def forward(self, probabilities: Tensor, images: Tensor | None = None) -> Tensor:
+        return -distance_product(probabilities, self.parents.split(self.level_sizes))
+
+
+@MODELS.register_module()
+class HiESelfRule(DecisionRule):
+    """HiE with one network: p'_i ∝ p_i·P(parent of i), where P sums p over all leaves under a node."""
+
+    parent_columns: Tensor
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        super().__init__(hierarchy)
+        # The columns are the root, then the classes of each level in turn.
+        leaves = torch.arange(hierarchy.num_classes)
+        level = hierarchy.node_depths[leaves] - 1
+        first_column = torch.tensor([0, 1, *self.level_sizes]).cumsum(dim=0)[level]
+        within_level = torch.where(level > 0, hierarchy.level_labels[leaves, level - 1], 0)
+        self.register_buffer("parent_columns", first_column + within_level, persistent=False)
+
+    def forward(self, probabilities: Tensor, images: Tensor | None = None) -> Tensor:
+        sums = [probabilities]
+        for parent, size in zip(
+            self.parents.split(self.level_sizes)[::-1], [1, *self.level_sizes][-2::-1], strict=True
+        ):
+            sums.insert(0, sum_up(sums[0], parent, size))
+        weighted = probabilities * torch.cat(sums[:-1], dim=1).index_select(1, self.parent_columns)
+        return weighted / weighted.sum(dim=1, keepdim=True)
+
+
+@MODELS.register_module()
+class HiERule(DecisionRule):
+    """Hierarchical ensembles (Jain, Karthik and Gandhi, NeurIPS 2023): p'_i ∝ p_i·r(parent of i).
+
+    Args:
+        hierarchy: The tree.
+        checkpoint: The checkpoint or work_dir of a second network, with a :class:`ParentsHead`, whose softmax is r.
+            It sees the images as the first network does.
+        config: The config that trains it, by which ``bilt-mm compare`` makes one for each seed.
+    """
+
+    needs_images = True
+
+    def __init__(self, hierarchy: Hierarchy, checkpoint: str | os.PathLike[str], config: str | None = None) -> None:
+        from bilt_mm.inference.trained import load_trained  # which applies decision rules itself
+
+        super().__init__(hierarchy)
+        if not os.path.exists(checkpoint):
+            raise CheckpointError(f"HiE's second network, {checkpoint}, is missing. Train {config or 'it'} first.")
+        self.network = load_trained(checkpoint).classifier
+        if not isinstance(getattr(self.network, "head", None), ParentsHead):
+            raise CheckpointError(f"HiE's second network, {checkpoint}, must have a ParentsHead.")
+        if difference := hierarchy.difference(self.network.head.hierarchy):
+            raise CheckpointError(f"HiE's second network, {checkpoint}, was trained on another tree: {difference}.")
+
+    def check(self, classifier: nn.Module) -> None:
+        if _normalisation(classifier) != _normalisation(self.network):
+            raise InputError("HiE's two networks must have the same data_preprocessor: its mean, std and to_rgb.")
+
+    def forward(self, probabilities: Tensor, images: Tensor | None = None) -> Tensor:
+        return (probabilities.log() + self.network(images, mode="tensor")).softmax(dim=1)
+
+
+def _normalisation(classifier: nn.Module) -> list[object]:
+    settings = [getattr(classifier.data_preprocessor, name, None) for name in ("mean", "std", "to_rgb")]
+    return [value.tolist() if isinstance(value, Tensor) else value for value in settings]

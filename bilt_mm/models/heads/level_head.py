@@ -1,0 +1,104 @@
+"""What the heads share that learn from the levels of their tree."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from mmpretrain.structures import DataSample
+from torch import Tensor
+
+from bilt_mm.errors import InputError
+from bilt_mm.functional.distance import sum_up
+from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.tree_head import TreeHead
+
+Features = Sequence[Any] | Tensor
+
+
+class LevelHead(TreeHead):
+    """Unpacks features and labels, and packs predictions. ``forward`` gives the logits of the leaves, (B, K).
+
+    Args:
+        in_channels: The width of the features.
+        hierarchy: The tree.
+        num_classes: If given, it must be the number of leaves.
+        init_cfg: MMEngine's.
+    """
+
+    node_labels: Tensor
+    _parents: Tensor
+
+    def __init__(
+        self, in_channels: int, hierarchy: HierarchySpec, num_classes: int | None = None, init_cfg: Any = None
+    ) -> None:
+        super().__init__(hierarchy, num_classes, init_cfg)
+        self.in_channels = in_channels
+        self.level_sizes = self.hierarchy.level_sizes
+        self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
+        self.register_buffer("_parents", torch.cat(self.hierarchy.level_parents), persistent=False)
+
+    @property
+    def level_parents(self) -> Sequence[Tensor]:
+        """``Hierarchy.level_parents``, on the head's device."""
+        return self._parents.split(self.level_sizes)
+
+    def pre_logits(self, feats: Features) -> Tensor:
+        """The features (B, in_channels): the last stage, its class tokens averaged, or its map pooled."""
+        feature = feats if isinstance(feats, Tensor) else feats[-1]
+        if not isinstance(feature, Tensor):
+            feature = torch.stack([token for token in feature if token.ndim == 2]).mean(dim=0)
+        if feature.ndim == 4:
+            feature = feature.mean(dim=(2, 3))
+        if feature.ndim != 2 or feature.shape[1] != self.in_channels:
+            raise InputError(
+                f"{type(self).__name__} has in_channels={self.in_channels}, but gets features of shape "
+                f"{tuple(feature.shape)}. Set in_channels to their width; a transformer must return one token."
+            )
+        return feature
+
+    def predict(self, feats: Features, data_samples: Sequence[DataSample | None] | None = None) -> list[DataSample]:
+        """Give each sample ``pred_score`` (p), ``pred_rank_score`` (s) and ``pred_label`` (argmax s)."""
+        probabilities, scores = self.rank(self(feats))
+        labels = scores.argmax(dim=1, keepdim=True)
+        samples = [DataSample() if given is None else given for given in data_samples or [None] * len(labels)]
+        for sample, probability, score, label in zip(samples, probabilities, scores, labels, strict=True):
+            # A one-hot gt_score may have set another count, which set_pred_score would insist on.
+            sample.set_field(self.num_classes, "num_classes", field_type="metainfo")
+            sample.set_pred_score(probability).set_pred_label(label).set_field(score, "pred_rank_score")
+        return samples
+
+    def rank(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities p and the scores s to rank by, each (B, K). Here s = p."""
+        probabilities = logits.to(precise(logits.dtype)).softmax(dim=1)
+        return probabilities, probabilities
+
+    def level_targets(self, data_samples: Sequence[DataSample], dtype: torch.dtype) -> list[Tensor]:
+        """Each level's labels (B,), −1 where unknown; or, if the samples have ``gt_score``, its weights (B, C_h)."""
+        # Mixup and CutMix leave the unmixed gt_label beside gt_score.
+        if "gt_score" not in data_samples[0]:
+            return list(self.node_labels.index_select(1, torch.cat([sample.gt_label for sample in data_samples])))
+        # A stale data_preprocessor.num_classes pads the weights with zeros.
+        weights = torch.stack([sample.gt_score for sample in data_samples]).to(dtype)[:, : self.hierarchy.num_nodes]
+        # The weight of an unknown class, label −1, goes to a first column that is then dropped.
+        return [
+            sum_up(weights, labels[: weights.shape[1]] + 1, size + 1)[:, 1:]
+            for labels, size in zip(self.node_labels, self.level_sizes, strict=True)
+        ]
+
+    def level_weights(self, data_samples: Sequence[DataSample], dtype: torch.dtype) -> list[Tensor]:
+        """Each level's target as weights (B, C_h): one-hot for a label, and zero where it is unknown."""
+        return [
+            target if target.ndim == 2 else (target[:, None] == torch.arange(size, device=target.device)).to(dtype)
+            for target, size in zip(self.level_targets(data_samples, dtype), self.level_sizes, strict=True)
+        ]
+
+
+def precise(dtype: torch.dtype) -> torch.dtype:
+    """Scores differ by hundredths at a magnitude of several levels, which half precision cannot resolve."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """A block in which tensors keep their type."""
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)

@@ -1,0 +1,52 @@
+"""Working through a study's runs, several at a time."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import redirect_stdout
+from typing import Any
+
+import torch
+
+from bilt_mm.study.run import Run
+
+
+def finish_runs(runs: Sequence[Run], jobs: int) -> Iterator[int]:
+    """Finish the runs, and yield the index of each as it ends. Each job takes a GPU, or a share of the cores."""
+    first_users = {run.training.folder: index for index, run in reversed(list(enumerate(runs)))}
+    # A run that shares its training would only wait for it, so those come last.
+    order = sorted(range(len(runs)), key=lambda index: index not in first_users.values())
+    if jobs == 1:
+        for index in order:
+            _finish_quietly(runs[index])
+            yield index
+        return
+
+    context = multiprocessing.get_context("spawn")
+    numbers = context.SimpleQueue()
+    for number in range(jobs):
+        numbers.put(number)
+    pool = ProcessPoolExecutor(jobs, context, _take_hardware, (numbers, max(1, torch.get_num_threads() // jobs)))
+    try:
+        futures = {pool.submit(_finish_quietly, runs[index]): index for index in order}
+        for future in as_completed(futures):
+            future.result()
+            yield futures[future]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _take_hardware(numbers: Any, threads: int) -> None:
+    torch.set_num_threads(threads)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(numbers.get() % torch.cuda.device_count())
+
+
+def _finish_quietly(run: Run) -> None:
+    """The Runner's log is in the run's folder anyway. Its logger outlives the run, so the sink stays open."""
+    with redirect_stdout(_SINK):
+        run.finish()
+
+
+_SINK = open(os.devnull, "w")  # noqa: SIM115

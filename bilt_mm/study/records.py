@@ -1,0 +1,30 @@
+"""The versioned JSON files in which a study keeps what it has found."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from bilt_mm.errors import InputError
+from bilt_mm.files import atomic_path
+
+FORMAT = "bilt_mm study"
+FORMAT_VERSION = 1
+
+
+def write_record(path: Path, **content: Any) -> None:
+    """Write a record atomically."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **content}) + "\n")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Read a record, and refuse any other file."""
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        record = None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise InputError(f"{path} is not a study's file, and is left as it is. Choose another folder.")
+    if record["format_version"] != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {record['format_version']!r}. Upgrade bilt_mm to read it.")
+    return record

@@ -1,0 +1,138 @@
+"""One variant with one seed: trained once, evaluated once, and found on disk after that."""
+
+import copy
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mmengine.config import Config
+
+from bilt_mm.apis.checkpoints import find_checkpoint
+from bilt_mm.apis.running import build_runner, build_test_runner
+from bilt_mm.engine.lookup import sections
+from bilt_mm.errors import InputError
+from bilt_mm.study.history import HistoryHook, lca_figures
+from bilt_mm.study.records import read_record, write_record
+
+# Configs that differ only in these share one training.
+_TEST_KEYS = ("decision_rule", "test_cfg", "test_dataloader", "test_evaluator")
+_UNUSED_KEYS = ("work_dir", "post_processor", "calibration_dataloader")
+
+
+class Training:
+    """A config and a seed, in a folder that is named after all that they say about training."""
+
+    def __init__(self, cfg: Config, seed: int, work_dir: Path) -> None:
+        self.cfg = copy.deepcopy(cfg)
+        for key in _UNUSED_KEYS:
+            self.cfg.pop(key, None)
+        for split in ("train", "val"):
+            if not self.cfg.get(f"{split}_dataloader"):
+                raise InputError(f"{cfg.filename} has no {split}_dataloader, which a comparison needs.")
+        _require_lca_metric(self.cfg, "val_evaluator")
+        # MMEngine removes an old checkpoint before it writes the new one, so one alone could be lost.
+        checkpoint = dict(type="CheckpointHook", save_best="lca/accuracy", rule="greater")
+        checkpoint |= {k: v for k, v in self.cfg.get("default_hooks", {}).get("checkpoint", {}).items() if v}
+        self.cfg.merge_from_dict({"default_hooks.checkpoint": checkpoint | {"max_keep_ckpts": 2}, "randomness.seed": 0})
+        name = _fingerprint({key: value for key, value in self.cfg.items() if key not in _TEST_KEYS})
+        self.folder = work_dir / name / f"seed_{seed}"
+        self.cfg.merge_from_dict({"randomness.seed": seed, "work_dir": str(self.folder)})
+
+    def finish(self) -> dict[str, Any]:
+        """Train, or go on training, unless that is done. Returns its ``checkpoint``, ``history`` and ``seconds``."""
+        done = self.folder / "trained.json"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / "lock"):
+            if not done.exists():
+                write_record(done, **self._train())
+                for resumable in [*self.folder.glob("epoch_*.pth"), *self.folder.glob("iter_*.pth")]:
+                    resumable.unlink()
+        return read_record(done)
+
+    def _train(self) -> dict[str, Any]:
+        cfg = copy.deepcopy(self.cfg)
+        if (self.folder / "last_checkpoint").exists():
+            cfg.resume, cfg.load_from = True, None
+        start = time.monotonic()
+        runner, hook = build_runner(cfg), HistoryHook(self.folder / "history.json")
+        runner.register_hook(hook)
+        runner.train()
+        best = Path(find_checkpoint(self.folder)).name
+        if not best.startswith("best_"):
+            raise InputError(f"{cfg.filename} never validated, so no epoch can be picked. Lower its val_interval.")
+        return dict(checkpoint=best, history=hook.history, seconds=round(time.monotonic() - start))
+
+
+@dataclass
+class Run:
+    """A training, and the evaluation of its best epoch.
+
+    Attributes:
+        training: The training, whose config is the variant's.
+        split: "val" or "test".
+        second_networks: The training of each second network that its decision rules name, by their ``config``.
+    """
+
+    training: Training
+    split: str
+    second_networks: dict[str, Training]
+
+    @classmethod
+    def plan(cls, cfg: Config, seed: int, split: str, work_dir: Path, load: Callable[[str], Config]) -> "Run":
+        """The run of a config; ``load`` reads a second network's."""
+        if not cfg.get(f"{split}_dataloader"):
+            raise InputError(f"{cfg.filename} has no {split}_dataloader.")
+        _require_lca_metric(cfg, f"{split}_evaluator")
+        names = [rule["config"] for rule in sections(cfg.get("decision_rule")) if rule.get("config")]
+        return cls(Training(cfg, seed, work_dir), split, {name: Training(load(name), seed, work_dir) for name in names})
+
+    @property
+    def is_done(self) -> bool:
+        return self._file.exists()
+
+    def finish(self) -> dict[str, Any]:
+        """Do what is left. Returns the chosen ``epoch``, its ``figures``, the ``history`` and the ``seconds``."""
+        if not self.is_done:
+            for second in self.second_networks.values():
+                second.finish()
+            trained = self.training.finish()
+            checkpoint = self.training.folder / trained["checkpoint"]
+            figures = lca_figures(
+                build_test_runner(self._test_config(self.training.folder.parents[1]), checkpoint).test()
+            )
+            epoch = int(checkpoint.stem.rpartition("_")[2])
+            write_record(
+                self._file, epoch=epoch, figures=figures, history=trained["history"], seconds=trained["seconds"]
+            )
+        return {key: read_record(self._file)[key] for key in ("epoch", "figures", "history", "seconds")}
+
+    @property
+    def _file(self) -> Path:
+        # Without the work_dir, so that it can be moved.
+        cfg = self._test_config(Path())
+        return self.training.folder / f"{self.split}_{_fingerprint({key: cfg.get(key) for key in _TEST_KEYS})}.json"
+
+    def _test_config(self, work_dir: Path) -> Config:
+        cfg = copy.deepcopy(self.training.cfg)
+        cfg.test_dataloader, cfg.test_evaluator = cfg[f"{self.split}_dataloader"], cfg[f"{self.split}_evaluator"]
+        cfg.test_cfg = cfg.get(f"{self.split}_cfg") or {}
+        for rule in sections(cfg.get("decision_rule")):
+            if rule.get("config"):
+                folder = self.second_networks[rule["config"]].folder
+                rule["checkpoint"] = str(work_dir.joinpath(*folder.parts[-2:]))
+        return cfg
+
+
+def _require_lca_metric(cfg: Config, evaluator: str) -> None:
+    if not any("LCAMetric" in str(section.get("type")) for section in sections(cfg.get(evaluator))):
+        raise InputError(f"{cfg.filename} needs an LCAMetric in its {evaluator} to be compared.")
+
+
+def _fingerprint(config: dict[str, Any]) -> str:
+    text = json.dumps(config, sort_keys=True, default=lambda value: getattr(value, "to_dict", value.__repr__)())
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
