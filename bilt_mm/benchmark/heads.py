@@ -21,7 +21,7 @@ COMPACT: dict[str, Any] = dict(delta_rank=32, hidden_width=256)
 LARGEST_EXACT, LARGEST_PLAIN = 10_000, 2_000
 
 
-def head_steps(tree: Hierarchy) -> dict[str, tuple[nn.Module, Step]]:
+def head_steps(tree: Hierarchy, with_exact: bool = True) -> dict[str, tuple[nn.Module, Step]]:
     """By name: each head that fits in memory, with its training step on one random batch."""
     device = get_device()
     features = torch.randn(BATCH, FEATURES, device=device, requires_grad=True)
@@ -35,7 +35,7 @@ def head_steps(tree: Hierarchy) -> dict[str, tuple[nn.Module, Step]]:
         return step_of(head.to(device), lambda: sum(head.loss((features,), samples).values()))
 
     steps = {"linear": own_step(LinearClsHead(tree.num_classes, FEATURES))}
-    if tree.num_classes <= LARGEST_EXACT:
+    if with_exact and tree.num_classes <= LARGEST_EXACT:
         exact = LogitsTreeHead(FEATURES, tree)
         steps["exact"] = own_step(exact)
         steps["bare products"] = (exact, _bare_products(exact, device))
@@ -70,9 +70,7 @@ def growth_rows(small: Hierarchy, large: Hierarchy, rounds: int) -> list[dict[st
     """How the linear and the compact head grow from one tree to another, timed in turns."""
     steps = {}
     for size, tree in (("small", small), ("large", large)):
-        steps.update(
-            {f"{size} {name}": pair for name, pair in head_steps(tree).items() if name in ("linear", "compact")}
-        )
+        steps.update({f"{size} {name}": pair for name, pair in head_steps(tree, with_exact=False).items()})
     seconds = interleaved({name: step for name, (_, step) in steps.items()}, rounds)
     peak = {name: stored_bytes(head) + peak_bytes(step) for name, (head, step) in steps.items()}
     return [

@@ -16,7 +16,6 @@ from bilt_mm.datasets.labels import Labels, nested
 from bilt_mm.engine.fallback_setup import prepare_fallback
 from bilt_mm.engine.load_record import LoadRecord
 from bilt_mm.engine.lookup import tree_specs, unwrap
-from bilt_mm.engine.recipe import check_batches
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.errors import CheckpointError, ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
@@ -56,9 +55,14 @@ class HierarchyHook(Hook):
                     setattr(runner, name, {**loader, "dataset": dataset})
 
     @classmethod
+    def of(cls, runner: Runner) -> HierarchyHook | None:
+        """The Runner's hook, if it has one."""
+        return next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
+
+    @classmethod
     def install(cls, runner: Runner) -> HierarchyHook:
         """The Runner's hook, which is added if it has none."""
-        hook = next((hook for hook in runner.hooks if isinstance(hook, cls)), None)
+        hook = cls.of(runner)
         if hook is None:
             hook = cls(runner)
             runner.register_hook(hook)
@@ -75,14 +79,16 @@ class HierarchyHook(Hook):
         self._stored, self._trained_on = stored_outputs(checkpoint), None
         self._bound.clear()
 
-    def before_train(self, runner: Runner) -> None:
-        problem = self._load_record.problem(self.classifier)
-        if problem and runner._resume:
+    def require_resumable(self) -> None:
+        """Refuse to resume from the checkpoint that was just loaded, unless all of it fits."""
+        if problem := self._load_record.problem(self.classifier):
             raise CheckpointError(
                 f"Training cannot resume, since the checkpoint does not fit the model: {problem}. Use the config "
                 "it was trained with, or fine-tune from it with load_from and without --resume."
             )
-        if problem:
+
+    def before_train(self, runner: Runner) -> None:
+        if problem := self._load_record.problem(self.classifier):
             runner.logger.warning(f"What does not fit is trained from scratch. The checkpoint differs: {problem}.")
         self._load_record.clear()
         Fallback.detach(self.classifier)
@@ -97,7 +103,6 @@ class HierarchyHook(Hook):
             )
         if self.tree_head is None and self.tree is not None:
             self._check_flat_training(runner, self._trained_on, self.tree)
-        check_batches(runner)
         if runner._val_loop is not None:
             # Now, rather than after an epoch of training.
             self._bind_metrics(runner.val_loop, self.tree)

@@ -1,0 +1,169 @@
+"""A study through its command: what it trains, what it writes, and how it goes on."""
+
+import csv
+import json
+import statistics
+
+import pytest
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from projects import HUES, PATHS, config, evaluate, flat_head, saved, weights, write_images
+
+from bilt_mm.cli import main
+from bilt_mm.study.plan import plan_variants
+from bilt_mm.study.results import estimate
+
+TREE = dict(paths=PATHS)
+BILT = dict(type="LogitsTreeHead", in_channels=8, hierarchy=TREE, loss=dict(type="AIGDLLoss", alpha=1.0, beta=0.5))
+
+
+@HOOKS.register_module()
+class InterruptOnce(Hook):
+    """Stops a training after the checkpoint of its second epoch, before that epoch is validated."""
+
+    priority = "LOWEST"
+    armed = False
+
+    def after_train_epoch(self, runner):
+        if InterruptOnce.armed and runner.epoch == 1:
+            InterruptOnce.armed = False
+            raise ConnectionAbortedError
+
+
+def study_config(root, name, head, **entries):
+    cfg = config(root, TREE, head, epochs=3, **entries)
+    cfg.train_cfg.val_interval = cfg.default_hooks.checkpoint.interval = 1
+    return saved(cfg, root / f"{name}.py")
+
+
+def write_data(root):
+    for split in ("train", "val", "test"):
+        write_images(root / split, HUES, noise=60)
+    return root
+
+
+def rows(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def trainings(work_dir):
+    return {path: path.stat().st_mtime_ns for path in work_dir.glob("*/seed_*/trained.json")}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_data(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    root = write_data(tmp_path_factory.mktemp("study"))
+    second = study_config(root, "parents", dict(type="ParentsHead", in_channels=8, hierarchy=TREE))
+    configs = [
+        study_config(root, "ce", flat_head()),
+        study_config(root, "=crm $x$", flat_head(), decision_rule=dict(type="CRMRule")),
+        study_config(root, "hie", flat_head(), decision_rule=dict(type="HiERule", config=second, checkpoint="")),
+        study_config(root, "bilt", BILT),
+    ]
+    command = ["compare", *configs, "--seeds", "0", "1", "--grid", "model.head.loss.alpha=0,2"]
+    command += ["--work-dir", str(root / "runs"), "--out", str(root / "out")]
+    assert main(command) == 0
+    return root, command
+
+
+def test_rules_share_the_training_that_they_follow(study):
+    assert len(rows(study[0] / "out/runs.csv")) == 5 * 2
+    # Cross-entropy, HiE's second network, and two values of alpha.
+    assert len(trainings(study[0] / "runs")) == 4 * 2
+
+
+def test_the_epoch_is_picked_on_validation_and_then_tested(study):
+    root, _ = study
+    runs = json.loads((root / "out/study.json").read_text())["runs"]
+    for run in runs:
+        accuracies = [run["history"][str(epoch)]["accuracy"] for epoch in (1, 2, 3)]
+        assert run["epoch"] == 1 + accuracies.index(max(accuracies))
+    run = runs[0]
+    checkpoint = root / f"runs/{run['training']}/seed_0/best_lca_accuracy_epoch_{run['epoch']}.pth"
+    tested = evaluate(config(root, TREE, flat_head()), checkpoint)
+    assert {f"lca/{name}": value for name, value in run["figures"].items()} == tested
+    assert any(run["figures"] != run["history"][str(run["epoch"])] for run in runs)
+
+
+def test_the_table_holds_the_mean_and_students_interval(study):
+    out = study[0] / "out"
+    table = {row["method"]: row for row in rows(out / "table.csv")}
+    assert list(table) == ["ce", "'=crm $x$", "hie", "bilt alpha=0", "bilt alpha=2"]
+    for method, row in table.items():
+        values = [float(run["accuracy"]) for run in rows(out / "runs.csv") if run["method"] == method]
+        assert float(row["accuracy"]) == pytest.approx(statistics.mean(values), abs=1e-3)
+        assert float(row["accuracy_ci95"]) == pytest.approx(12.706 * statistics.stdev(values) / 2**0.5, abs=1e-2)
+    assert r"| =crm \$x\$ | 2 | " in (out / "table.md").read_text(encoding="utf-8")
+    assert {path.name for path in out.glob("*.png")} == {"mistakes.png", "convergence.png", "sensitivity.png"}
+
+
+def test_the_interval_of_five_seeds():
+    assert estimate([1, 2, 3, 4, 5]) == pytest.approx((3, 2.776 * 2.5**0.5 / 5**0.5), abs=1e-3)
+
+
+def test_a_finished_study_trains_nothing_again(study):
+    root, command = study
+    before, table = trainings(root / "runs"), (root / "out/table.md").read_bytes()
+    assert main(command) == 0
+    assert (trainings(root / "runs"), (root / "out/table.md").read_bytes()) == (before, table)
+
+
+def test_an_interrupted_training_goes_on_to_the_same_result(root):
+    path = study_config(root, "bilt", BILT, custom_hooks=[dict(type="InterruptOnce")])
+    command = ["compare", path, "--seeds", "0", "--work-dir"]
+    assert main([*command, str(root / "whole")]) == 0
+    InterruptOnce.armed = True
+    with pytest.raises(ConnectionAbortedError):
+        main([*command, str(root / "cut")])
+    assert main([*command, str(root / "cut")]) == 0
+    assert sum(log.read_text().count("Saving checkpoint at 1 epochs") for log in root.glob("cut/**/*.log")) == 1
+    whole, cut = (json.loads((root / name / "study.json").read_text())["runs"][0] for name in ("whole", "cut"))
+    assert {**cut, "seconds": 0} == {**whole, "seconds": 0}
+    torch.testing.assert_close(*(weights(next(root.glob(f"{name}/*/*/best_*.pth"))) for name in ("whole", "cut")))
+
+
+def test_two_jobs_give_the_figures_of_one(study):
+    root, command = study
+    assert main([*command, "--seeds", "0", "--jobs", "2", "--work-dir", str(root / "2"), "--out", str(root / "2")]) == 0
+    assert rows(root / "2/runs.csv") == [run for run in rows(root / "out/runs.csv") if run["seed"] == "0"]
+
+
+def test_a_grid_crosses_its_keys_and_a_sweep_takes_them_in_turn(root):
+    configs = {"ce": config(root, TREE, flat_head()), "bilt": config(root, TREE, BILT)}
+    values = {"model.head.loss.alpha": [0, 2], "model.head.loss.beta": [0.1]}
+    assert [v.label for v in plan_variants(configs, values, {})] == [
+        "ce",
+        "bilt alpha=0 beta=0.1",
+        "bilt alpha=2 beta=0.1",
+    ]
+    swept = plan_variants(configs, {}, values)
+    assert [(v.cfg.model.head.loss.alpha, v.cfg.model.head.loss.beta) for v in swept[1:]] == [
+        (0, 0.5),
+        (2, 0.5),
+        (1, 0.1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--grid", "model.head.loss.aplha=1,2"], "No config sets model.head.loss.aplha"),
+        (["--vary", "ce"], "not among the configs"),
+        (["--seeds", "1", "1"], "differ"),
+        (["--cfg-options", "val_evaluator.type=Accuracy"], "needs an LCAMetric"),
+        ([], "table.md is not from an earlier study"),
+    ],
+)
+def test_mistakes_are_named_before_anything_trains(root, capsys, flags, message):
+    (root / "table.md").write_text("mine")
+    assert main(["compare", study_config(root, "bilt", BILT), "--work-dir", str(root), *flags]) == 1
+    assert message in capsys.readouterr().err
+    assert (root / "table.md").read_text() == "mine"
+    assert not list(root.glob("*/seed_*"))
