@@ -108,3 +108,12 @@ def write_imagenet(root, pictured=(0, 134, 397, 517)):
     for index in pictured:
         for number in range(4):
             write_picture(root / "val" / ids[index] / f"{index}_{number}.JPEG")
+
+
+def write_grocery(root):
+    lineages = ["Fruit/Apple/Pink-Lady", "Fruit/Apple/Granny-Smith", "Fruit/Lime/Lime", "Vegetables/Leek/Leek"]
+    write_lines(root / "tree.csv", ["group,kind,product", *(lineage.replace("/", ",") for lineage in lineages)])
+    for split in ("train", "val", "test"):
+        for lineage in lineages:
+            for index in range(2):
+                write_picture(root.joinpath(split, *dict.fromkeys(lineage.split("/")), f"{split}_{index}.jpg"))

@@ -149,6 +149,7 @@ class TestMatching:
 
     def test_a_name_of_a_leaf_and_of_an_inner_node(self):
         tree = tree_of("fruit/orange", "juice/orange/pulp", "juice/orange/smooth")
-        assert match_classes(tree, ["orange", "pulp"]) == [0, 1]
-        with pytest.raises(ClassMatchError, match="could be any of"):
-            match_classes(tree, ["orange", "juice"])
+        assert match_classes(tree, ["orange", "pulp", "smooth"]) == [0, 1, 2]
+        for classes in (["orange", "juice"], ["orange", "pulp"]):
+            with pytest.raises(ClassMatchError, match="could be any of"):
+                match_classes(tree, classes)

@@ -1,5 +1,7 @@
 """Every config trains and tests for a few steps, on generated files of the real layout."""
 
+import shutil
+
 import layouts
 import pytest
 import torch
@@ -26,6 +28,7 @@ def data(tmp_path_factory):
     layouts.write_cifar(root / "data", 10)
     layouts.write_cifar(root / "data", 100)
     layouts.write_aircraft(root / "data/fgvc-aircraft-2013b")
+    layouts.write_grocery(root / "data/grocery_store")
     layouts.write_inat19(root / "data/inat2019")
     layouts.write_tiered_imagenet(root / "data/imagenet")
     layouts.write_imagenet(root / "data/imagenet")
@@ -41,14 +44,27 @@ def cut_short(name, work_dir):
     return cfg
 
 
+def trained(name, work_dir):
+    cfg = cut_short(name, work_dir)
+    cfg.merge_from_dict({"train_dataloader.batch_size": 3, "model.backbone.init_cfg": None})
+    cfg.default_hooks.checkpoint.update(save_last=False, interval=-1)
+    return cfg, train(cfg)
+
+
+@pytest.fixture(autouse=True)
+def remove_checkpoints(tmp_path):
+    """Those of all the configs would fill several gigabytes."""
+    yield
+    shutil.rmtree(tmp_path)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_it_trains_and_tests(data, tmp_path, monkeypatch, name):
     monkeypatch.chdir(data)
-    cfg = cut_short(name, tmp_path)
-    cfg.merge_from_dict({"train_dataloader.batch_size": 3, "model.backbone.init_cfg": None})
-    cfg.default_hooks.checkpoint.save_last = False
-    cfg.default_hooks.checkpoint.interval = -1
-    checkpoint = train(cfg)
+    cfg, checkpoint = trained(name, tmp_path / "run")
+    for rule in sections(cfg.get("decision_rule")):
+        if rule.get("config"):
+            rule["checkpoint"] = trained(rule["config"], tmp_path / "second")[1]
     if "post_processor" in cfg:
         with pytest.warns(UserWarning):  # the set is far too small for the target
             assert evaluate(cfg, calibrate(cfg, checkpoint))["fallback/accuracy"] == 1

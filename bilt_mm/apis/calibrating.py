@@ -15,8 +15,10 @@ from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
 from bilt_mm.apis.running import build_test_runner
 from bilt_mm.datasets.overlap import shared_images
 from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.progress import ProgressHook
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.engine.wrapping import is_wrapper
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.calibration_collector import CalibrationCollector
 from bilt_mm.files import atomic_path, require_new
@@ -37,6 +39,7 @@ def calibrate(
     out: str | os.PathLike[str] | None = None,
     tta: bool = False,
     amp: bool = False,
+    stored_tree: bool = False,
 ) -> Path:
     """Fit ``cfg.post_processor`` on the validation set, and write a checkpoint that needs nothing else.
 
@@ -47,6 +50,7 @@ def calibrate(
         out: The new checkpoint, which must not exist. By default ``<checkpoint>_calibrated.pth``.
         tta: Average over views, as the tests will.
         amp: Use mixed precision.
+        stored_tree: Use the checkpoint's tree even if the config's file is still there.
 
     Returns:
         The path of the new checkpoint.
@@ -55,19 +59,19 @@ def calibrate(
     folder = source.parent if source.is_file() else Path(cfg.work_dir)
     target = require_new(out or folder / f"{source.stem}_calibrated.pth")
     stored = read_checkpoint(checkpoint)
-    stored_tree = stored_outputs(stored).tree
+    own_tree = stored_outputs(stored).tree
     cfg = copy.deepcopy(cfg)
-    notes = adopt_stored_tree(cfg, stored_tree, always=False)
+    notes = adopt_stored_tree(cfg, own_tree, always=stored_tree)
 
     runner = logits_runner(cfg, checkpoint, "val", tta, amp)
     for note in notes:
         runner.logger.warning(note)
     hook = HierarchyHook.install(runner)
-    post_processor = _build_post_processor(cfg.get("post_processor") or {}, hook.tree or stored_tree)
+    post_processor = _build_post_processor(cfg.get("post_processor") or {}, hook.tree or own_tree)
     collector = CalibrationCollector(post_processor, hook.classifier, tta)
     runner.test_evaluator.metrics.append(collector)
     # On every rank, since some of MMPretrain's data sets wait for the others while they are built.
-    _warn_of_overlap(cfg, runner)
+    _warn_of_overlap(cfg, runner, post_processor.hierarchy)
     runner.test()
 
     if collector.calibration is not None:
@@ -112,10 +116,13 @@ def _build_post_processor(options: dict[str, Any], tree: Hierarchy | None) -> Po
         raise CalibrationError("Neither the config nor the checkpoint has a tree. Name one with --tree FILE.")
     if "confidence" not in options:
         options.setdefault("target_accuracy", DEFAULT_TARGET_ACCURACY)
-    return MODELS.build(options)
+    try:
+        return MODELS.build(options)
+    except (TypeError, KeyError) as error:
+        raise CalibrationError(f"The config's post_processor has an unknown type or option: {error}") from error
 
 
-def _warn_of_overlap(cfg: Config, runner: Runner) -> None:
+def _warn_of_overlap(cfg: Config, runner: Runner, tree: Hierarchy) -> None:
     dataset = runner.test_dataloader.dataset
     consequences = {
         "train": "the model is too sure of those, so the goal will be missed on new images",
@@ -125,7 +132,11 @@ def _warn_of_overlap(cfg: Config, runner: Runner) -> None:
         if not cfg.get(f"{split}_dataloader"):
             continue
         try:
-            shared = shared_images(dataset, DATASETS.build(_buildable(cfg[f"{split}_dataloader"].dataset)))
+            other = copy.deepcopy(cfg[f"{split}_dataloader"].dataset)
+            # A wrapper may leave its tree to the head.
+            for wrapper in filter(is_wrapper, list(sections(other))):
+                wrapper.setdefault("hierarchy", tree)
+            shared = shared_images(dataset, DATASETS.build(other))
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
             runner.logger.info(f"The {split} set cannot be read, so it is not compared with this one: {error}")
             continue
@@ -134,12 +145,6 @@ def _warn_of_overlap(cfg: Config, runner: Runner) -> None:
                 f"{shared:,} of the {len(dataset):,} calibration images are also {split} data: {consequence}. "
                 "Calibrate on images of their own; HeldOutSplit can hold some out."
             )
-
-
-def _buildable(dataset: Any) -> Any:
-    """The images do not depend on the tree, which a wrapper may leave to the head."""
-    is_wrapper = dataset["type"] == "HierarchicalDataset" and "hierarchy" not in dataset
-    return dataset["dataset"] if is_wrapper else dataset
 
 
 def _calibrated(checkpoint: dict[str, Any], calibration: Calibration, cfg: Config) -> dict[str, Any]:

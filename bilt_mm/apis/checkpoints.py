@@ -14,14 +14,30 @@ from bilt_mm.hierarchy.spec import spec_file
 
 
 def find_checkpoint(path: str | os.PathLike[str]) -> str:
-    """``path`` or, if it is a work_dir, its newest best checkpoint, or else its last one."""
+    """``path`` or, if it is a work_dir, the best checkpoint of its latest run, or else the last one."""
     folder = Path(path)
     if not folder.is_dir():
         return os.fspath(path)
-    for pattern in ("best_*[0-9].pth", "epoch_*[0-9].pth", "iter_*[0-9].pth"):
-        if found := list(folder.glob(pattern)):
-            return str(max(found, key=lambda file: file.stat().st_mtime))
-    raise CheckpointError(f"{folder} holds no checkpoint. Train first, or name the file.")
+    best, last = _newest(folder, "best"), _newest(folder, "epoch", "iter")
+    if best is None and last is None:
+        raise CheckpointError(f"{folder} holds no checkpoint. Train first, or name the file.")
+    return str(last if best is None or (last is not None and _is_of_later_run(last, best)) else best)
+
+
+def _newest(folder: Path, *prefixes: str) -> Path | None:
+    found = [file for prefix in prefixes for file in folder.glob(f"{prefix}_*[0-9].pth")]
+    return max(found, key=lambda file: file.stat().st_mtime, default=None)
+
+
+def _is_of_later_run(last: Path, best: Path) -> bool:
+    """A run's checkpoints name its best one so far. A later run that saved no best one names none."""
+    if last.stat().st_mtime <= best.stat().st_mtime:
+        return False
+    try:
+        information = read_checkpoint(last).get("message_hub", {}).get("runtime_info", {})
+    except CheckpointError:  # cut short while it was written
+        return False
+    return not any(key.startswith("best_ckpt") for key in information)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -33,8 +33,17 @@ def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None 
         path = shipped
     if path.suffix not in (".py", ".json", ".yaml", ".yml"):
         raise InputError(f"{path} is no config: that is a .py, .json or .yaml file, and the first argument.")
-    cfg = Config.fromfile(path)
-    cfg.merge_from_dict(dict(options or {}))
+    try:
+        cfg = Config.fromfile(path)
+    except (SyntaxError, NameError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    options = dict(options or {})
+    if "total_batch_size" in options and cfg.get("train_dataloader", {}).get("batch_size") == cfg.get(
+        "total_batch_size"
+    ):
+        # The file sets one from the other, which an override of the first would not reach.
+        options.setdefault("train_dataloader.batch_size", options["total_batch_size"] or cfg.total_batch_size)
+    cfg.merge_from_dict(options)
     cfg.work_dir = cfg.get("work_dir") or os.path.join("work_dirs", path.stem)
     return cfg
 

@@ -11,6 +11,7 @@ from mmpretrain.registry import RUNNERS
 from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
 from bilt_mm.apis.configs import pipeline_of
 from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.host.amp import adapt_amp_to_cpu
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.stored import stored_outputs
 from bilt_mm.errors import InputError
@@ -27,10 +28,8 @@ def build_runner(cfg: Config) -> Runner:
             loader.setdefault("pin_memory", get_device() == "cuda")
             # PyTorch refuses persistent workers where there are no workers.
             loader.persistent_workers = loader.get("persistent_workers", True) and loader.get("num_workers", 0) > 0
-    if get_device() == "cpu" and (cfg.get("optim_wrapper") or {}).get("type") == "AmpOptimWrapper":
-        scaling = ("loss_scale", "dtype", "use_fsdp")
-        kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in scaling}
-        cfg.optim_wrapper = {**kept, "type": "CpuAmpOptimWrapper"}
+    if get_device() == "cpu":
+        adapt_amp_to_cpu(cfg)
     runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
     HierarchyHook.install(runner)
     return runner

@@ -3,7 +3,6 @@
 import json
 import statistics
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -30,6 +29,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _HELD_OUT_SHARE = 0.15
+_UNREADABLE_SHOWN = 20
 _LARGEST_SIZE, _SIZE_STEP, _PHOTOS_MEASURED = 224, 32, 50
 
 
@@ -93,10 +93,8 @@ class Project:
         """Enlarging small photos costs time and adds nothing."""
         sides = []
         for index in range(0, len(self.train), max(1, len(self.train) // _PHOTOS_MEASURED)):
-            with suppress(OSError), Image.open(self.train.get_data_info(index)["img_path"]) as image:
+            with Image.open(self.train.get_data_info(index)["img_path"]) as image:
                 sides.append(min(image.size))
-        if not sides:
-            raise InputError(f"The images in {self.folders['train']} cannot be read.")
         return min(_LARGEST_SIZE, max(1, int(statistics.median(sides)) // _SIZE_STEP) * _SIZE_STEP)
 
 
@@ -107,6 +105,12 @@ def plan_project(photos: Path, tree_file: str | None, tree_options: Mapping[str,
     """
     folders = _split_folders(photos)
     datasets = {split: NestedFolderDataset(str(folder)) for split, folder in folders.items()}
+    files = [dataset.get_data_info(index)["img_path"] for dataset in datasets.values() for index in range(len(dataset))]
+    if unreadable := [file for file in files if not _is_image(file)]:
+        raise InputError(
+            f"{len(unreadable):,} of the images cannot be read, and would stop training. Mend or remove them:\n  "
+            + "\n  ".join(unreadable[:_UNREADABLE_SHOWN])
+        )
     spec: str | dict[str, Any] = {"file": tree_file or str(folders["train"]), **tree_options}
     if tree_file and not tree_options:
         spec = tree_file
@@ -122,6 +126,15 @@ def plan_project(photos: Path, tree_file: str | None, tree_options: Mapping[str,
         spec = {"file": tree_file, "classes": str(folders["train"]), **tree_options}
         tree = as_hierarchy(spec)
     return Project(folders, spec, tree, datasets["train"])
+
+
+def _is_image(file: str) -> bool:
+    """By its header alone, so that a million photos take minutes."""
+    try:
+        Image.open(file).close()
+    except (OSError, Image.DecompressionBombError):
+        return False
+    return True
 
 
 def _split_folders(photos: Path) -> dict[str, Path]:

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", help="the new checkpoint (default: <checkpoint>_calibrated.pth)")
     parser.add_argument("--tree", help="the tree, if neither the config nor the checkpoint has one")
     parser.add_argument("--tta", action="store_true", help="average over views, as the tests will")
+    parser.add_argument("--stored-tree", action="store_true", help="use the checkpoint's tree, not the config's")
     add_goal_arguments(parser)
 
 
@@ -20,4 +21,4 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_of(args)
     if args.tree:
         cfg.post_processor = {**(cfg.get("post_processor") or {}), "hierarchy": args.tree}
-    calibrate(cfg, find_checkpoint(args.checkpoint), args.out, tta=args.tta, amp=args.amp)
+    calibrate(cfg, find_checkpoint(args.checkpoint), args.out, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)

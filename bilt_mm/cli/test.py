@@ -34,7 +34,8 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_of(args)
     if args.show or args.show_dir:
         shown = dict(show=args.show, out_dir=args.show_dir, interval=args.interval, wait_time=args.wait_time)
-        cfg.merge_from_dict({"default_hooks.visualization": dict(type="VisualizationHook", enable=True, **shown)})
+        cfg.merge_from_dict({"default_hooks.visualization": dict(type="TreeVisualizationHook", enable=True, **shown)})
+        cfg.visualizer = cfg.get("visualizer") or dict(type="UniversalVisualizer")
     checkpoint = find_checkpoint(args.checkpoint)
     runner = build_test_runner(cfg, checkpoint, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
     if args.out and args.out_item != "metrics":

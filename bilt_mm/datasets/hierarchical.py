@@ -1,5 +1,6 @@
 """Any data set, with its labels turned into the nodes of a tree."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from bilt_mm.datasets.labels import ClassMap, Labels
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
 from bilt_mm.errors import ClassMatchError
 from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
-from bilt_mm.hierarchy.matching import NO_NODE
+from bilt_mm.hierarchy.matching import NO_NODE, display_name
 
 
 @DATASETS.register_module()
@@ -50,6 +51,10 @@ class HierarchicalDataset(DatasetWrapper):
         self._metainfo = {key: value for key, value in self._metainfo.items() if key != "class_paths"}
         self._metainfo.update(classes=tuple(tree.classes), hierarchy=tree.to_dict())
         self._level_labels = tree.level_labels.numpy()
+        known = {*range(len(source.names or ())), *map(display_name, source.names or ()), *(source.folders or ())}
+        if unused := [key for key in class_map or {} if key not in known]:
+            message = f"class_map names {unused[0]!r}, which is no class of the data set."
+            print_log(message, logger="current", level=logging.WARNING)
         if drop_missing and NO_NODE in self._nodes:
             self._drop_missing()
 
@@ -57,6 +62,11 @@ class HierarchicalDataset(DatasetWrapper):
     def has_inner_labels(self) -> bool:
         """Whether some class of the wrapped data set is an inner node."""
         return max(self._nodes) >= self.hierarchy.num_classes
+
+    @property
+    def has_leaf_labels(self) -> bool:
+        """Whether some class of the wrapped data set is a leaf."""
+        return any(0 <= node < self.hierarchy.num_classes for node in self._nodes)
 
     def get_data_info(self, index: int) -> dict[str, Any]:
         return self._relabelled(super().get_data_info(index))

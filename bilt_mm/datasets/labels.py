@@ -62,7 +62,7 @@ class Labels:
         return self if self.tree is None else replace(self, nodes=range(self.tree.num_classes))
 
     def nodes_in(self, tree: Hierarchy, class_map: ClassMap | None = None, allow_missing: bool = False) -> list[int]:
-        """Each label's node in ``tree``. Bare numbers can only be taken as leaf indices, with a warning.
+        """Each label's node in ``tree``.
 
         Args:
             tree: The tree.
@@ -73,13 +73,7 @@ class Labels:
             translated = _translate(self.tree, tree)
             return [NO_NODE if node == NO_NODE else translated[node] for node in self.nodes]
         if self.names is None:
-            print_log(
-                "The data set does not name its classes, so label i is taken to be the tree's leaf i. Give it "
-                "classes=[...] to have them matched by name.",
-                logger="current",
-                level=logging.WARNING,
-            )
-            return list(range(tree.num_classes))
+            return _match_numbers(tree)
         if self.folders is None or tuple(self.folders) == self.names:
             return _match(tree, self.names, class_map, allow_missing)
         return self._match_folders_or_names(tree, self.names, self.folders, class_map, allow_missing)
@@ -137,6 +131,23 @@ def nested(dataset: Any) -> Iterator[Any]:
         yield from nested(inner)
 
 
+def _match_numbers(tree: Hierarchy) -> list[int]:
+    """Bare labels mean the leaves of those names, or else, with a warning, the leaves in their order."""
+    leaves = list(range(tree.num_classes))
+    remedy = "Give it classes=[...], the name of each label in turn."
+    if not all(name.isdecimal() for name in tree.classes):
+        message = f"The data set does not name its classes, so label i is taken to be the tree's leaf i. {remedy}"
+        print_log(message, logger="current", level=logging.WARNING)
+        return leaves
+    numbers = [int(name) for name in tree.classes]
+    if sorted(numbers) != leaves:
+        raise ClassMatchError(
+            f"The data set does not name its classes, and the tree's leaves are numbers other than 0 to {leaves[-1]}, "
+            f"so a label could be a leaf's name or its position. {remedy}"
+        )
+    return sorted(leaves, key=numbers.__getitem__)
+
+
 def _match(tree: Hierarchy, keys: Sequence[ClassKey], class_map: ClassMap | None, allow_missing: bool) -> list[int]:
     class_map = class_map or {}
     unique = [f"{display_name(key)} (label {i})" if i in class_map else key for i, key in enumerate(keys)]
@@ -158,6 +169,6 @@ def _translate(source: Hierarchy, target: Hierarchy) -> Sequence[int]:
         for leaf, name in enumerate(source.classes)
     ]
     inner = {target.path(node): node for node in range(target.num_classes, target.num_nodes)}
-    return match_classes(target, keys, allow_missing=True) + [
+    return match_classes(target, keys, allow_missing=True, are_leaves=True) + [
         inner.get(source.path(node), NO_NODE) for node in range(source.num_classes, source.num_nodes)
     ]

@@ -2,5 +2,6 @@
 
 from bilt_mm.engine import host
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
+from bilt_mm.engine.show_hook import TreeVisualizationHook
 
-__all__ = ["HierarchyHook", "host"]
+__all__ = ["HierarchyHook", "TreeVisualizationHook", "host"]

@@ -35,7 +35,13 @@ def prepare_fallback(runner: Runner, classifier: nn.Module) -> Hierarchy | None:
         return None
 
     fitted = calibration.post_processor
+    stored_goal = fitted.goal
     apply_config(fitted, wanted or {})
+    if fitted.goal != stored_goal:
+        runner.logger.warning(
+            f"This test has the goal {fitted.goal}, from the config or a flag. The checkpoint's own, which "
+            f"prediction and export use, is {stored_goal}."
+        )
     runner.logger.info(f"Answers fall back by {fitted}.")
     if calibration.tta != uses_tta(runner.model):
         runner.logger.warning(

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from mmengine.dist import broadcast
 from mmengine.hooks import Hook
+from mmengine.logging import print_log
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from bilt_mm.datasets import HierarchicalDataset
-from bilt_mm.datasets.labels import Labels, nested
+from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.fallback_setup import prepare_fallback
-from bilt_mm.engine.load_record import LoadRecord
-from bilt_mm.engine.lookup import tree_specs, unwrap
+from bilt_mm.engine.load_record import BackboneRecord, LoadRecord
+from bilt_mm.engine.lookup import sections, tree_specs, unwrap
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.engine.wrapping import has_inner_labels, is_wrapper, matched, wrappers_in
 from bilt_mm.errors import CheckpointError, ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
@@ -41,17 +43,20 @@ class HierarchyHook(Hook):
         self.tree_head = head if isinstance(head, TreeHead) else None
         self._specs = tree_specs(runner)
         self._load_record = LoadRecord(self.classifier)
+        self._backbone_record = BackboneRecord(self.classifier)
+        self._training_wrappers = [part for part in sections(runner._train_dataloader) if is_wrapper(part)]
         self._stored = Labels()
         self._trained_on: Labels | None = None
         self._bound: set[TreeMetric] = set()
         self._decision: Decision | None = None
+        self._has_warned = False
         if self.tree_head is not None:
             self.tree_head.defer_load_errors = True
             self._set_one_hot_width(self.tree_head.num_classes)
             for name in ("_train_dataloader", "_val_dataloader", "_test_dataloader"):
                 loader = getattr(runner, name)
                 if isinstance(loader, Mapping):
-                    dataset = _matched(loader["dataset"], self.tree_head.hierarchy)
+                    dataset = matched(loader["dataset"], self.tree_head.hierarchy)
                     setattr(runner, name, {**loader, "dataset": dataset})
 
     @classmethod
@@ -75,6 +80,11 @@ class HierarchyHook(Hook):
             return self.tree_head.hierarchy
         return as_hierarchy(self._specs[0]) if self._specs else None
 
+    def meanings(self, dataset: Any) -> tuple[Labels, Labels]:
+        """What a data set's labels mean, and what the model's outputs mean."""
+        labels = self._checked_labels(dataset)
+        return labels, self._outputs(dataset, labels)[0]
+
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self._stored, self._trained_on = stored_outputs(checkpoint), None
         self._bound.clear()
@@ -91,15 +101,22 @@ class HierarchyHook(Hook):
         if problem := self._load_record.problem(self.classifier):
             runner.logger.warning(f"What does not fit is trained from scratch. The checkpoint differs: {problem}.")
         self._load_record.clear()
+        if not runner._has_loaded:
+            self._backbone_record.require_pretrained()
         Fallback.detach(self.classifier)
 
         dataset = runner.train_dataloader.dataset
         self._trained_on = self._checked_labels(dataset).as_outputs()
         self._bound.clear()
-        if _has_inner_labels(dataset) and not (self.tree_head and self.tree_head.learns_from_inner_nodes):
+        if has_inner_labels(dataset) and not (self.tree_head and self.tree_head.learns_from_inner_nodes):
             raise ClassMatchError(
                 "Some training images are labelled with an inner node of the tree, which this head cannot learn "
                 "from. Use LogitsTreeHead, or leave those images out."
+            )
+        if wrappers_in(dataset) and not any(wrapper.has_leaf_labels for wrapper in wrappers_in(dataset)):
+            raise ClassMatchError(
+                "Every training class is an inner node of the tree, so no leaf would be learnt. CustomDataset "
+                "takes only the top folders for classes: read nested ones with NestedFolderDataset."
             )
         if self.tree_head is None and self.tree is not None:
             self._check_flat_training(runner, self._trained_on, self.tree)
@@ -128,8 +145,7 @@ class HierarchyHook(Hook):
         tree = fitted_tree or self.tree or self._stored.tree
         self._bind_metrics(runner.test_loop, tree)
         if runner.cfg.get("decision_rule"):
-            dataset = runner.test_loop.dataloader.dataset
-            outputs, _ = self._outputs(dataset, self._checked_labels(dataset))
+            _, outputs = self.meanings(runner.test_loop.dataloader.dataset)
             self._decision = Decision(runner.cfg.decision_rule, tree, outputs).attach(self.classifier)
             runner.logger.info(f"Leaves are ranked by {self._decision}.")
 
@@ -157,6 +173,15 @@ class HierarchyHook(Hook):
             for metric in metrics:
                 metric.bind(tree, labels, *self._outputs(dataset, labels))
             self._bound.update(metrics)
+        stock = [m for m in loop.evaluator.metrics if type(m).__module__.startswith("mmpretrain.")]
+        if stock and self.tree_head is None and tree is not None:
+            labels, outputs = self.meanings(loop.dataloader.dataset)
+            if any(label != leaf for label, leaf in zip(labels.nodes_in(tree), outputs.leaves_in(tree), strict=False)):
+                raise ClassMatchError(
+                    f"{type(stock[0]).__name__} compares labels by number, and this data set numbers its classes "
+                    "otherwise than the model's training set. Use LCAMetric alone, or wrap every split in a "
+                    "HierarchicalDataset and train on that."
+                )
 
     def _outputs(self, dataset: Any, labels: Labels) -> tuple[Labels, bool]:
         """What the model's outputs mean, and whether that is known from its training."""
@@ -168,8 +193,16 @@ class HierarchyHook(Hook):
         if self._stored.tree is not None:
             return self._stored, True
         # A stock checkpoint. A data set with the same classes may know more of them: folders, a class_map.
-        own = [inner.source_labels for inner in nested(dataset) if isinstance(inner, HierarchicalDataset)]
-        source = own[-1] if own else labels
+        source = wrappers_in(dataset)[-1].source_labels if wrappers_in(dataset) else labels
+        if self._stored.names is None and self._training_wrappers:
+            # Bare weights, of a config whose training numbers the classes as its tree does.
+            tree = as_hierarchy(self._training_wrappers[0]["hierarchy"])
+            source = Labels(tuple(tree.classes), tree=tree, nodes=range(tree.num_classes))
+        if self._stored.names is None and not self._has_warned:
+            whose = "the leaves of the training set's tree" if self._training_wrappers else "the data set's classes"
+            message = f"The checkpoint does not name its classes, so its outputs are taken to be {whose}, in order."
+            print_log(message, logger="current", level=logging.WARNING)
+            self._has_warned = True
         if self._stored.names in (None, source.names):
             return source, self._stored.names is not None
         return self._stored, True
@@ -188,7 +221,7 @@ class HierarchyHook(Hook):
             raise ClassMatchError(
                 "The data set numbers its classes otherwise than the head's tree. Wrap it in a HierarchicalDataset."
             )
-        if _has_inner_labels(dataset):
+        if has_inner_labels(dataset):
             self._set_one_hot_width(tree.num_nodes)
         return labels
 
@@ -205,21 +238,3 @@ class HierarchyHook(Hook):
         preprocessor = getattr(self.classifier, "data_preprocessor", None)
         if preprocessor is not None and hasattr(preprocessor, "num_classes"):
             preprocessor.num_classes = width
-
-
-def _matched(dataset: Any, tree: Hierarchy) -> Any:
-    """A data set, or its config, whose labels are the tree's nodes."""
-    if isinstance(dataset, HierarchicalDataset):
-        return dataset
-    if isinstance(dataset, Mapping):
-        kind = dataset["type"]
-        if kind is HierarchicalDataset or str(kind).endswith("HierarchicalDataset"):
-            return {"hierarchy": tree, **dataset}
-        if "datasets" in dataset:
-            return {**dataset, "datasets": [_matched(part, tree) for part in dataset["datasets"]]}
-    return {"type": "mmpretrain.HierarchicalDataset", "hierarchy": tree, "dataset": dataset}
-
-
-def _has_inner_labels(dataset: Any) -> bool:
-    matched = [inner for inner in nested(dataset) if isinstance(inner, HierarchicalDataset)]
-    return any(inner.has_inner_labels for inner in matched)

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import nn
 
+from bilt_mm.errors import CheckpointError
+
 
 class LoadRecord:
     """Remembers what went wrong the last time a model loaded a ``state_dict``."""
@@ -48,3 +50,22 @@ class LoadRecord:
     def _keep(self, model: nn.Module, incompatible_keys: Any) -> None:
         # MMEngine is about to add its own summary to the errors, of harmless extra keys too.
         self._errors = list(self._errors)
+
+
+class BackboneRecord(LoadRecord):
+    """Watches the weights that a classifier's backbone gets from its ``init_cfg``."""
+
+    def __init__(self, classifier: nn.Module) -> None:
+        backbone = getattr(classifier, "backbone", None)
+        self._backbone = backbone if isinstance(backbone, nn.Module) else nn.Identity()
+        super().__init__(self._backbone)
+
+    def require_pretrained(self) -> None:
+        """Refuse pretrained weights of which none had a place in the backbone."""
+        names = set(dict(self._backbone.named_parameters()))
+        if names and names.issubset(self._missing):
+            example = f" (it has keys such as {self._unexpected[0]})" if self._unexpected else ""
+            raise CheckpointError(
+                f"The pretrained checkpoint holds none of the backbone's weights{example}. Correct the backbone's "
+                "init_cfg: its checkpoint, or its prefix, which is 'backbone.' for a whole classifier."
+            )

@@ -12,20 +12,23 @@ from bilt_mm.errors import InputError
 def keep_total_batch_size(runner: Runner) -> None:
     """Share the config's ``total_batch_size`` among the ranks; where it does not divide, scale the rate.
 
-    A ``train_dataloader.batch_size`` other than the total is the user's own choice, and stays.
+    A ``train_dataloader.batch_size`` other than the total is the user's own choice, and stays. Batches whose
+    gradients are accumulated count as one.
     """
     total, loader = runner.cfg.get("total_batch_size"), runner._train_dataloader
     if total is None or not isinstance(loader, Mapping):
         return
     ranks = runner.world_size
-    per_rank = max(2, round(total / ranks)) if loader["batch_size"] == total else loader["batch_size"]
+    wrapper = runner.optim_wrapper
+    steps = wrapper.get("accumulative_counts", 1) if isinstance(wrapper, Mapping) else 1
+    per_rank = max(2, round(total / ranks / steps)) if loader["batch_size"] == total else loader["batch_size"]
     runner._train_dataloader = {**loader, "batch_size": per_rank}
-    message = f"Batch: {ranks} rank(s) of {per_rank} images"
-    if ranks * per_rank == total:
+    message = f"Batch: {ranks} rank(s) of {per_rank} images" + (f", over {steps} steps," if steps > 1 else "")
+    if ranks * per_rank * steps == total:
         message += f" keep the recipe's total of {total} and its learning rate."
     else:
-        runner.auto_scale_lr = dict(enable=True, base_batch_size=total)
-        factor = ranks * per_rank / total
+        runner.auto_scale_lr = dict(enable=True, base_batch_size=total / steps)
+        factor = ranks * per_rank * steps / total
         message += f" are not the recipe's total of {total}, so the learning rate is scaled by {factor:.3g}."
     if ranks > 1:
         synchronised = any(isinstance(module, nn.SyncBatchNorm) for module in runner.model.modules())

@@ -22,18 +22,20 @@ def match_classes(
     classes: Sequence[ClassKey],
     class_map: Mapping[str, ClassKey] | None = None,
     allow_missing: bool = False,
+    are_leaves: bool = False,
 ) -> list[int]:
     """The node of each class.
 
     A class is looked up exactly, and failing that without regard to case, Unicode form, and the difference
     between spaces, hyphens and underscores. A name borne by a leaf and by an inner node means the leaf if
-    the inner node is its ancestor, or if no class of the data set is an inner node.
+    the inner node is its ancestor, or if the classes are then just the tree's leaves.
 
     Args:
         tree: The tree.
         classes: The data set's classes.
         class_map: What the tree calls some of the classes. A path is keyed as ``A/B``.
         allow_missing: Give ``NO_NODE`` for a class that the tree lacks, instead of an error.
+        are_leaves: The classes are known to be leaves, even if they are not all of them.
 
     Raises:
         ClassMatchError: A class is missing or ambiguous, or two classes fall on one node unintentionally.
@@ -43,7 +45,8 @@ def match_classes(
     labels = [display_name(key) for key in classes]
     found = [index.lookup(class_map.get(label, key)) for label, key in zip(labels, classes, strict=True)]
     leaves = [[node for node in nodes if node < tree.num_classes] for nodes in found]
-    if all(leaf_nodes for nodes, leaf_nodes in zip(found, leaves, strict=True) if nodes):
+    are_leaves = are_leaves or len({leaf for nodes in leaves for leaf in nodes}) == tree.num_classes
+    if are_leaves and all(leaf_nodes for nodes, leaf_nodes in zip(found, leaves, strict=True) if nodes):
         found = leaves
 
     missing = [label for label, nodes in zip(labels, found, strict=True) if not nodes]

@@ -38,7 +38,7 @@ class Decision(nn.Module):
             raise InputError("decision_rule needs a tree: give the evaluator one, with hierarchy=.")
         self.num_leaves = tree.num_classes
         self.register_buffer("output_leaves", torch.tensor(outputs.leaves_in(tree)), persistent=False)
-        configs = rules if isinstance(rules, list | tuple) else [rules]
+        configs: Any = rules if isinstance(rules, list | tuple) else [rules]
         self.rules: Any = nn.ModuleList(_build(rule, tree) for rule in configs)
         if not all(rule.gives_probabilities for rule in self.rules[:-1]):
             raise InputError("CRMRule must come last in decision_rule, since its scores are no probabilities.")

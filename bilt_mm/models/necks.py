@@ -14,7 +14,6 @@ class MaxPoolProjectionNeck(BaseModule):
 
     def __init__(self, in_channels: int, out_channels: int = 600, init_cfg: Any = None) -> None:
         super().__init__(init_cfg=init_cfg)
-        self.pool = nn.AdaptiveMaxPool2d(1)
         self.projection = nn.Sequential(
             nn.BatchNorm1d(in_channels),
             nn.Linear(in_channels, out_channels),
@@ -23,4 +22,5 @@ class MaxPoolProjectionNeck(BaseModule):
         )
 
     def forward(self, feats: Sequence[Tensor]) -> tuple[Tensor]:
-        return (self.projection(self.pool(feats[-1]).flatten(1)),)
+        # AdaptiveMaxPool2d has no deterministic backward pass on CUDA.
+        return (self.projection(feats[-1].flatten(2).max(dim=2).values),)

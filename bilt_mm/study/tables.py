@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from bilt_mm.inference.formats import csv_line
 from bilt_mm.inference.text import escaped
@@ -24,9 +25,9 @@ def markdown_table(results: Sequence[Result]) -> str:
 def csv_table(results: Sequence[Result]) -> str:
     """The same table, with a column for each mean and one for each half-width."""
     names, rows = _summary(results)
-    lines = [["method", "seeds", *(f"{name}{part}" for name in names for part in ("", "_ci95"))]]
+    lines: list[list[Any]] = [["method", "seeds", *(f"{name}{part}" for name in names for part in ("", "_ci95"))]]
     for label, seeds, estimates in rows:
-        lines.append([label, seeds, *("" if math.isnan(x) else x for pair in estimates for x in pair)])  # type: ignore[list-item]
+        lines.append([label, seeds, *("" if math.isnan(x) else x for pair in estimates for x in pair)])
     return "".join(csv_line(cells) + "\n" for cells in lines)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import datetime
 import functools
+import os
 from typing import Any
 
 import torch.distributed
@@ -11,11 +12,15 @@ from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_s
 from mmengine.runner import Runner
 from torch import nn
 
+from bilt_mm.errors import InputError
+
 _setup_env, _wrap_model = Runner.setup_env, Runner.wrap_model
 
 
 @functools.wraps(_setup_env)
 def _setup_env_with_gloo(runner: Runner, env_cfg: dict[str, Any]) -> None:
+    if runner.launcher == "pytorch":
+        _check_devices()
     # MMEngine's init_dist selects a CUDA device whatever the backend. It is skipped once a group exists.
     if runner.launcher == "pytorch" and get_device() == "cpu" and not torch.distributed.is_initialized():
         seconds = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
@@ -23,6 +28,14 @@ def _setup_env_with_gloo(runner: Runner, env_cfg: dict[str, Any]) -> None:
         # A group that is still alive when Python shuts down can abort a finished run.
         atexit.register(_leave_group)
     _setup_env(runner, env_cfg)
+
+
+def _check_devices() -> None:
+    ranks, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    if get_device() == "cuda" and ranks > gpus and int(os.environ.get("LOCAL_RANK", 0)) >= gpus:
+        raise InputError(f"{ranks} ranks need a GPU each, of {gpus}. Start fewer, or set CUDA_VISIBLE_DEVICES=-1.")
+    if get_device() == "mps":
+        raise InputError("Apple's GPU cannot be shared among ranks. Run the command without a launcher.")
 
 
 def _leave_group() -> None:

@@ -15,6 +15,7 @@ from mmengine.runner import Runner
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
 from bilt_mm.engine.lookup import tree_specs, unwrap
 from bilt_mm.engine.recipe import check_batches, keep_total_batch_size
+from bilt_mm.errors import CheckpointError
 from bilt_mm.models.heads.tree_head import TreeHead
 
 _register_hooks = Runner.register_hooks
@@ -43,6 +44,11 @@ def _load_checkpoint_and_check(runner: Runner, *args: Any, **kwargs: Any) -> Any
     checkpoint = _load_checkpoint(runner, *args, **kwargs)
     hook = HierarchyHook.of(runner)
     if hook and runner._resume:
+        if "message_hub" not in checkpoint:
+            raise CheckpointError(
+                "Training cannot resume from a checkpoint of weights alone, such as a calibrated one. Resume from "
+                "one that training wrote, or fine-tune from this one with load_from."
+            )
         hook.require_resumable()
     return checkpoint
 

@@ -30,7 +30,7 @@ class LevelHead(TreeHead):
     _parents: Tensor
 
     def __init__(
-        self, in_channels: int, hierarchy: HierarchySpec, num_classes: int | None = None, init_cfg: Any = None
+        self, in_channels: int, hierarchy: HierarchySpec | None, num_classes: int | None = None, init_cfg: Any = None
     ) -> None:
         super().__init__(hierarchy, num_classes, init_cfg)
         self.in_channels = in_channels

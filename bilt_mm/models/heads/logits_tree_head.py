@@ -37,7 +37,7 @@ class LogitsTreeHead(LevelHead):
 
     Args:
         in_channels: The width of the features.
-        hierarchy: The tree.
+        hierarchy: The tree, which must be given.
         num_classes: If given, it must be the number of leaves.
         loss: An :class:`AIGDLLoss`. A stock loss is taken for inherited, and is replaced by the default.
         coarse_levels: "chain" is BiLT. The ablations are "parallel", a linear classifier of the features for
@@ -56,7 +56,7 @@ class LogitsTreeHead(LevelHead):
     def __init__(
         self,
         in_channels: int,
-        hierarchy: HierarchySpec,
+        hierarchy: HierarchySpec | None = None,
         num_classes: int | None = None,
         loss: Mapping[str, Any] | AIGDLLoss | None = None,
         coarse_levels: Literal["chain", "parallel", "none"] = "chain",

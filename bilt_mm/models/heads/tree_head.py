@@ -25,8 +25,10 @@ class TreeHead(BaseModule):
 
     learns_from_inner_nodes = True
 
-    def __init__(self, hierarchy: HierarchySpec, num_classes: int | None, init_cfg: Any) -> None:
+    def __init__(self, hierarchy: HierarchySpec | None, num_classes: int | None, init_cfg: Any) -> None:
         super().__init__(init_cfg=init_cfg)
+        if hierarchy is None:
+            raise InputError(f"{type(self).__name__} needs a tree: give the head hierarchy=, such as a file's name.")
         self.hierarchy = as_hierarchy(hierarchy)
         self.num_classes = self.hierarchy.num_classes
         if num_classes not in (None, self.num_classes):
