@@ -35,7 +35,8 @@ def csv_runs(results: Sequence[Result]) -> str:
     """A row for each run, with all of LCAMetric's figures."""
     names = figure_names(results)
     rows = ([r.label, r.seed, r.epoch, *(r.figures.get(name, "") for name in names)] for r in results)
-    return "".join(csv_line(cells) + "\n" for cells in [["method", "seed", "epoch", *names], *rows])
+    lines: list[list[Any]] = [["method", "seed", "epoch", *names], *rows]
+    return "".join(csv_line(cells) + "\n" for cells in lines)
 
 
 def _summary(results: Sequence[Result]) -> tuple[list[str], list[tuple[str, int, list[Estimate]]]]:
