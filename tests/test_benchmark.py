@@ -4,8 +4,10 @@ import torch
 from mmpretrain.structures import DataSample
 from trees import random_tree
 
+from bilt_mm.benchmark import runs
 from bilt_mm.benchmark.heads import plain_loss
 from bilt_mm.benchmark.measure import interleaved, peak_bytes
+from bilt_mm.benchmark.trees import generated_tree
 from bilt_mm.cli import main
 from bilt_mm.models import LogitsTreeHead
 
@@ -38,3 +40,9 @@ def test_the_command_prints_a_row_for_each_head(capsys):
     for head in ("linear", "exact", "bare products", "plain formulas", "compact"):
         assert f"| 100 | {head} |" in output
     assert "| 100 | 135 |" in output
+
+
+def test_both_heads_run_behind_resnet(monkeypatch):
+    monkeypatch.setattr(runs, "RESNET_BATCH", 2)
+    monkeypatch.setattr(runs, "RESNET_INPUT", (3, 32, 32))
+    assert [row["work"] for row in runs.resnet_rows(generated_tree(100), 2)] == ["training", "inference"]

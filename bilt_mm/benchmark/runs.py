@@ -5,6 +5,7 @@ import resource
 import statistics
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,8 @@ def scale_rows(tree: Hierarchy) -> list[dict[str, object]]:
     with tempfile.TemporaryDirectory() as folder:
         table = str(write_table(tree, Path(folder) / "tree.csv"))
         for command in ("train", "calibrate", "test"):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            # A spawned process would inherit this one's peak as its own.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
                 seconds, peak = process.submit(_run_command, command, folder, table).result()
             measured = {"seconds": f"{seconds:.1f}", "peak GB": f"{peak / 1e9:.2f}"}
             rows.append({"classes": f"{tree.num_classes:,}", "command": command, **measured})
@@ -106,6 +108,8 @@ def scale_rows(tree: Hierarchy) -> list[dict[str, object]]:
 
 
 def _run_command(command: str, folder: str, table: str) -> tuple[float, int]:
+    # Most classes have no sample here, which calibration warns of.
+    warnings.simplefilter("ignore")
     cfg = _config(
         folder,
         table,
