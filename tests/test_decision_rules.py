@@ -41,15 +41,6 @@ def test_the_formula_on_a_ragged_tree(seed, rule, plain):
     torch.testing.assert_close(rule(Hierarchy.from_paths(paths))(p), plain(p, paths))
 
 
-@pytest.mark.parametrize("temperature", [0.01, 0.5, 2])
-def test_crms_temperature_divides_the_logits(temperature):
-    paths = random_paths(0)
-    logits = torch.randn(7, len(paths), generator=torch.Generator().manual_seed(0)).double()
-    logits[:, 0] = -torch.inf
-    found = CRMRule(Hierarchy.from_paths(paths), temperature)(logits.softmax(dim=1))
-    torch.testing.assert_close(found, plain_crm((logits / temperature).softmax(dim=1), paths))
-
-
 @pytest.fixture(scope="module")
 def flat(tmp_path_factory):
     """A stock head that is in doubt about its test images."""
@@ -131,7 +122,6 @@ def test_rules_that_cannot_work_are_refused(flat, parents):
     hie = dict(type="HiERule", checkpoint=parents)
     for entries, error, message in [
         (dict(decision_rule=[CRM, HIE_SELF]), InputError, "must come last"),
-        (dict(decision_rule={**CRM, "temperature": 0}), InputError, "temperature above 0"),
         (dict(decision_rule="CRMRule"), InputError, r"dict\(type=.*'CRMRule'"),
         (dict(decision_rule={**hie, "checkpoint": "nowhere"}), CheckpointError, "is missing"),
         (dict(decision_rule={**hie, "checkpoint": checkpoint}), CheckpointError, "must have a ParentsHead"),

@@ -1,4 +1,4 @@
-"""Rules that rank a trained classifier's leaves anew. They have nothing to train.
+"""Rules that rank a trained classifier's leaves anew. They have nothing to train or tune.
 
 Each maps probabilities (B, K), in the tree's order, to scores (B, K). HiE's scores are probabilities again, so
 that another rule may follow.
@@ -11,7 +11,7 @@ import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from bilt_mm.errors import CheckpointError, InputError, require_number
+from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.functional.distance import distance_product, sum_up
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models.baselines import ParentsHead
@@ -35,25 +35,11 @@ class DecisionRule(nn.Module):
 
 @MODELS.register_module()
 class CRMRule(DecisionRule):
-    """Conditional risk minimisation (Karthik, Prabhu, Dokania and Gandhi, ICLR 2021): s_k = −Σ_j D[k, j]·p_j.
-
-    Args:
-        hierarchy: The tree.
-        temperature: T, by which p becomes softmax(log p / T) first. Their method has 1. A higher one gives up some
-            top-1 for milder mistakes.
-    """
+    """Conditional risk minimisation (Karthik, Prabhu, Dokania and Gandhi, ICLR 2021): s_k = −Σ_j D[k, j]·p_j."""
 
     gives_probabilities = False
 
-    def __init__(self, hierarchy: Hierarchy, temperature: float = 1.0) -> None:
-        super().__init__(hierarchy)
-        if not require_number("CRMRule", "temperature", temperature):
-            raise InputError("CRMRule needs a temperature above 0.")
-        self.temperature = temperature
-
     def forward(self, probabilities: Tensor, images: Tensor | None = None) -> Tensor:
-        if self.temperature != 1:
-            probabilities = (probabilities.log() / self.temperature).softmax(dim=1)
         return -distance_product(probabilities, self.parents.split(self.level_sizes))
 
 
