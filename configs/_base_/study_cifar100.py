@@ -3,8 +3,8 @@ _base_ = ["datasets/cifar100.py", "short_schedule.py", "runtime.py"]
 
 model = dict(
     type="ImageClassifier",
-    backbone=dict(type="SmallConvNet", widths=(32, 64, 128, 256), depths=(1, 1, 1, 1), pool_before_norm=True),
-    neck=dict(type="MaxPoolProjectionNeck", in_channels=256, out_channels=600),
+    backbone=dict(type="SmallConvNet", widths=(24, 48, 96, 192), depths=(1, 1, 1, 1), pool_before_norm=True),
+    neck=dict(type="MaxPoolProjectionNeck", in_channels=192, out_channels=600),
 )
 # So short a run does not overfit enough to gain from random crops.
 train_dataloader = dict(

@@ -2,5 +2,5 @@
 _base_ = "../_base_/study_cifar100.py"
 
 model = dict(
-    neck=None, head=dict(type="HAFrameHead", in_channels=256, hierarchy=_base_.hierarchy, alpha=0.4, gamma=2.0)
+    neck=None, head=dict(type="HAFrameHead", in_channels=192, hierarchy=_base_.hierarchy, alpha=0.4, gamma=2.0)
 )
