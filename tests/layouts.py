@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from itertools import pairwise
 
 import numpy as np
 from mmpretrain.datasets.categories import CIFAR10_CATEGORIES, CIFAR100_CATEGORIES, IMAGENET_CATEGORIES
@@ -68,17 +69,15 @@ def write_aircraft(root, per_split=8):
             write_lines(data / f"images_{rank}_{split}.txt", [f"{i} {names[level]}" for i, names in images.items()])
 
 
+def descent(top, bottom, steps):
+    """The edges of a chain of only children, which gives a small tree the depth of the real one."""
+    return map(" ".join, pairwise([top, *(f"{bottom}_{step}" for step in range(1, steps)), bottom]))
+
+
 def write_inat19(root):
-    edges = [
-        "root Fungi",
-        "root Plants",
-        "Fungi nat0000",
-        "Fungi nat0001",
-        "Plants nat0002",
-        "Plants nat0010",
-    ]
-    write_lines(root / "inaturalist19_isa.txt", edges)
-    for group, name in (edge.split() for edge in edges[2:]):
+    edges = ["Fungi nat0000", "Fungi nat0001", "Plants nat0002", "Plants nat0010"]
+    write_lines(root / "inaturalist19_isa.txt", [*descent("root", "Fungi", 6), *descent("root", "Plants", 6), *edges])
+    for group, name in map(str.split, edges):
         for split in ("train", "val", "test"):
             images = [f"{name}{split}{index}.jpg" for index in range(2)]
             write_lines(root / "splits_inat19" / split / f"{name}.txt", images)
@@ -87,7 +86,8 @@ def write_inat19(root):
 
 
 def write_tiered_imagenet(root):
-    write_lines(root / "tiered_imagenet_isa.txt", ["n0 n1", "n0 n2", "n1 n11", "n1 n12", "n2 n3", "n3 n13", "n3 n14"])
+    edges = ["n0 n1", "n0 n2", "n1 n11", "n1 n12", *descent("n2", "n3", 10), "n3 n13", "n3 n14"]
+    write_lines(root / "tiered_imagenet_isa.txt", edges)
     for name in ("n11", "n12", "n13", "n14"):
         for split, folder in (("train", f"train/{name}"), ("val", "val"), ("test", "val")):
             images = [f"{name}_{split}{index}.JPEG" for index in range(2)]

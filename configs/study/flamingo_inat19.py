@@ -1,0 +1,4 @@
+# Flamingo.
+_base_ = "../bilt_r50_inat19.py"
+
+model = dict(head=dict(_delete_=True, type="FlamingoHead", in_channels=600, hierarchy=_base_.hierarchy))

@@ -1,0 +1,12 @@
+# Soft-Labels.
+_base_ = "../bilt_r50_inat19.py"
+
+model = dict(
+    head=dict(
+        _delete_=True,
+        type="LinearTreeHead",
+        in_channels=600,
+        hierarchy=_base_.hierarchy,
+        loss=dict(type="SoftLabelsLoss", beta=30.0),
+    )
+)
