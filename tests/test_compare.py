@@ -24,8 +24,10 @@ class InterruptOnce(Hook):
 
     priority = "LOWEST"
     armed = False
+    epochs_trained = ()
 
     def after_train_epoch(self, runner):
+        InterruptOnce.epochs_trained += (runner.epoch + 1,)
         if InterruptOnce.armed and runner.epoch == 1:
             InterruptOnce.armed = False
             raise ConnectionAbortedError
@@ -119,11 +121,11 @@ def test_an_interrupted_training_goes_on_to_the_same_result(root):
     path = study_config(root, "bilt", BILT, custom_hooks=[dict(type="InterruptOnce")])
     command = ["compare", path, "--seeds", "0", "--work-dir"]
     assert main([*command, str(root / "whole")]) == 0
-    InterruptOnce.armed = True
+    InterruptOnce.armed, InterruptOnce.epochs_trained = True, ()
     with pytest.raises(ConnectionAbortedError):
         main([*command, str(root / "cut")])
     assert main([*command, str(root / "cut")]) == 0
-    assert sum(log.read_text().count("Saving checkpoint at 1 epochs") for log in root.glob("cut/**/*.log")) == 1
+    assert InterruptOnce.epochs_trained == (1, 2, 3)
     whole, cut = (json.loads((root / name / "study.json").read_text())["runs"][0] for name in ("whole", "cut"))
     assert {**cut, "seconds": 0} == {**whole, "seconds": 0}
     torch.testing.assert_close(*(weights(next(root.glob(f"{name}/*/*/best_*.pth"))) for name in ("whole", "cut")))

@@ -74,7 +74,7 @@ def test_stock_wrappers_go_inside_and_outside(folders, wrapper):
 @pytest.mark.parametrize("label", [4, -1])
 def test_a_label_outside_the_classes_is_not_taken_for_a_node(folders, tmp_path, label):
     (tmp_path / "labels.txt").write_text(f"1/0.png {label}\n")
-    dataset = HierarchicalDataset(folders | dict(ann_file=str(tmp_path / "labels.txt")), TREE)
+    dataset = HierarchicalDataset(folders | dict(ann_file=str(tmp_path / "labels.txt"), classes=TREE.classes), TREE)
     with pytest.raises(ClassMatchError, match="numbered 0 to 3"):
         dataset[0]
 
