@@ -46,4 +46,5 @@ def write_study(folder: Path, results: Sequence[Result], split: str) -> None:
                 (folder / name).unlink(missing_ok=True)
                 continue
             with atomic_path(folder / name) as path:
-                figure.savefig(path, dpi=90)
+                # A legend of long labels can be wider than the figure.
+                figure.savefig(path, dpi=90, bbox_inches="tight")
