@@ -12,7 +12,6 @@ from projects import evaluate, train
 from bilt_mm.apis import build_runner, build_test_runner, calibrate, load_config
 from bilt_mm.apis.configs import shipped_configs
 from bilt_mm.engine.lookup import sections
-from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.models import WideResNet
 
 NAMES = sorted(
@@ -48,8 +47,6 @@ def cut_short(name, work_dir):
 def trained(name, work_dir):
     cfg = cut_short(name, work_dir)
     cfg.merge_from_dict({"train_dataloader.batch_size": 3, "model.backbone.init_cfg": None})
-    if cfg.model.head.get("num_classes"):
-        cfg.model.head.num_classes = as_hierarchy(cfg.hierarchy).num_classes
     cfg.default_hooks.checkpoint.update(save_last=False, interval=-1)
     return cfg, train(cfg)
 
