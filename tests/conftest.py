@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.visualization import Visualizer
+from mmpretrain.visualization import UniversalVisualizer
 
 # The tests run in two processes, and their tensors are tiny.
 torch.set_num_threads(1)
@@ -28,7 +29,11 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def own_logs():
-    """MMEngine names these after the current second, so quick tests would share them."""
+    """MMEngine names these after the current second, so quick tests and wider fixtures would share them."""
+    # A subclass keeps instances of its own.
+    managers = (MMLogger, MessageHub, Visualizer, UniversalVisualizer)
+    for manager in managers:
+        manager._instance_dict.clear()
     yield
-    for manager in (MMLogger, MessageHub, Visualizer):
+    for manager in managers:
         manager._instance_dict.clear()

@@ -3,6 +3,7 @@
 import csv
 import json
 import statistics
+import time
 
 import pytest
 import torch
@@ -129,6 +130,16 @@ def test_an_interrupted_training_goes_on_to_the_same_result(root):
     whole, cut = (json.loads((root / name / "study.json").read_text())["runs"][0] for name in ("whole", "cut"))
     assert {**cut, "seconds": 0} == {**whole, "seconds": 0}
     torch.testing.assert_close(*(weights(next(root.glob(f"{name}/*/*/best_*.pth"))) for name in ("whole", "cut")))
+
+
+def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(root, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    assert main(["compare", study_config(root, "ce", flat_head()), "--seeds", "0", "1", "--work-dir", str(root)]) == 0
+    for seed in (0, 1):
+        (log,) = root.glob(f"*/seed_{seed}/*/*.log")
+        assert f"seed: {seed}" in log.read_text()
+        assert f"seed: {1 - seed}" not in log.read_text()
 
 
 def test_two_jobs_give_the_figures_of_one(study):
