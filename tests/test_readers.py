@@ -1,6 +1,7 @@
 """Each format on small files. Trees are written as their classes' paths: "A/x A/y b"."""
 
 import json
+import warnings
 
 import pytest
 
@@ -196,6 +197,39 @@ def test_too_many_leaves(read, monkeypatch):
 def test_level_names_come_from_the_header_or_the_option(read):
     assert read("t.csv", "Birds\ngenus,species\nA,x").level_names == ["genus", "species"]
     assert read("t.csv", "A,x\nA,y", level_names=["one", "two"]).level_names == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "My birds\nA,x\nA,y\nB,z", "line 1: 'My birds' is read as a class"),
+        ("t.csv", "# note\nBirds,\nA,x\nA,y", "line 2: 'Birds' is read as a class"),
+        ("t.txt", "all dog\nall cat\ndog pug\ncat manx\ndgo corgi", "line 5: 'dgo' .* misspelt 'dog'"),
+        ("t.txt", "dog animal\ncat animl\nfox animal\npug dog", "line 2: 'animl' .* misspelt 'animal'"),
+        ("t.csv", "parent,child\nall,Dog\nall,Cat\ndog,Pug", "line 4: 'dog' .* misspelt 'Dog'"),
+    ],
+)
+def test_a_likely_slip_is_pointed_out(read, name, content, message):
+    with pytest.warns(UserWarning, match=message):
+        read(name, content, format="edges" if name == "t.txt" else None)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("a\nb,x\nb,y", {"header": False}),
+        ("a\nb,x\nb,y\nc", {}),
+        ("a\na,x\na,y", {}),
+        ("parent,child\nfelidae,felinae\ndog,pug", {}),
+        ("parent,child\nn0101,x\nn0102,y", {}),
+        ("parent,child\nall,canidae\nall,caninae\ncanidae,x\ncaninae,y", {}),
+    ],
+)
+def test_what_only_resembles_a_slip_is_read_in_silence(read, content, options):
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        read("t.csv", content, **options)
+    assert not raised
 
 
 def test_alias_columns_reach_inner_nodes_and_repeated_rows(read):

@@ -1,13 +1,19 @@
 """Nodes known by id, which may have several parents, and the tree that they give."""
 
+import difflib
 import graphlib
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+from bilt_mm.hierarchy.matching import simplified
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
 RULES = ("first", "deepest", "shallowest")
+# Each is compared with every node, so their number is bounded.
+_SUSPECT_TOPS = 5
 
 
 class Graph:
@@ -60,7 +66,10 @@ class Graph:
                 raise self.source.error(f"{node!r} lies deeper than the limit of {MAX_DEPTH} levels.", line)
             paths[node] = (*above, node)
         kept = [paths[node] for node in wanted]
-        if len({path[0] for path in kept}) == 1 and any(len(path) > 1 for path in kept):
+        tops = Counter(path[0] for path in kept)
+        if len(tops) > 1:
+            self._warn_of_misspelt_parent(sorted(tops, key=tops.__getitem__)[:_SUSPECT_TOPS], paths)
+        elif any(len(path) > 1 for path in kept):
             kept = [path[1:] for path in kept if len(path) > 1]
         return self.source.tree(dict.fromkeys(kept))
 
@@ -94,5 +103,29 @@ class Graph:
                 list(parents.values())[1],
             )
 
+    def _warn_of_misspelt_parent(self, tops: list[str], paths: Mapping[str, NodePath]) -> None:
+        """A misspelt parent has no parent itself. That cuts its classes off, and makes the root a level."""
+        for top in tops:
+            line = next((parents[top] for parents in self.parents.values() if top in parents), None)
+            # Numbered ids all look alike.
+            if line is None or re.search(r"\d", top):
+                continue
+            others = (node for node, path in paths.items() if path[0] != top and abs(len(node) - len(top)) <= 2)
+            if meant := _spelt_alike(top, others):
+                self.source.warn(
+                    f"{top!r} has no parent, and is read as a top node. Is it a misspelt {meant!r}? If not, an edge "
+                    "from one root to each top node silences this.",
+                    line,
+                )
+                return
+
     def _label(self, node: str) -> str:
         return f"{node!r} [{self.names[node]}]" if node in self.names else repr(node)
+
+
+def _spelt_alike(name: str, others: Iterable[str]) -> str | None:
+    """One of ``others`` that starts as ``name`` does, and has its letters in another order or nearly its spelling."""
+    plain = simplified(name)
+    forms = {simplified(other): other for other in others if other[0].casefold() == name[0].casefold()}
+    alike = [form for form in forms if sorted(form) == sorted(plain)] or difflib.get_close_matches(plain, forms, 1, 0.8)
+    return forms[alike[0]] if alike else None

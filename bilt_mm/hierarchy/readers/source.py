@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +39,9 @@ class Source:
 
     def error(self, message: str, line: int | None = None) -> HierarchyError:
         return HierarchyError(f"{self.path}{f', line {line}' if line else ''}: {message}")
+
+    def warn(self, message: str, line: int | None = None) -> None:
+        warnings.warn(str(self.error(message, line)), stacklevel=2)
 
     @cached_property
     def text(self) -> str:

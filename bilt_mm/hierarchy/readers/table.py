@@ -1,7 +1,6 @@
 """Lineage tables: one row for each class, one column for each rank."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH
@@ -31,6 +30,8 @@ def read_table(
     if not rows:
         raise source.error("The tree is empty: there is no row below the header.")
     _refuse_footer(source, rows)
+    if header is None and not headings:
+        _warn_of_title(source, rows)
     if missing:
         blank = set(map(str, as_list(missing)))
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
@@ -80,8 +81,20 @@ def read_table(
             f"Left out {len(rankless)} row(s) with no rank, of which this is the first. keep_rankless=True "
             "makes each a top-level class named by its last alias; keep_rankless=False silences this."
         )
-        warnings.warn(str(source.error(message, rankless[0])), stacklevel=2)
+        source.warn(message, rankless[0])
     return source.tree(paths, aliases, [cell(headings, at) for at in ranks])
+
+
+def _warn_of_title(source: Source, rows: Rows) -> None:
+    """A first line of one cell, where no other class stands so high, is as likely a title as a class."""
+    line, first = next(iter(rows.items()))
+    if len(first) == 1 < len(rows) and all(
+        len(row) > 1 and row[0] != first[0] for at, row in rows.items() if at > line
+    ):
+        source.warn(
+            f"{first[0][:200]!r} is read as a class. If it is a title, start it with '# '; header=False silences this.",
+            line,
+        )
 
 
 def _with_leading_blanks(
