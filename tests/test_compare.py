@@ -9,7 +9,7 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
-from projects import HUES, PATHS, config, evaluate, flat_head, saved, weights, write_images
+from projects import HUES, PATHS, config, evaluate, flat_head, saved, weights, write_images, write_tree
 
 from bilt_mm.cli import main
 from bilt_mm.study.plan import plan_variants
@@ -130,6 +130,17 @@ def test_an_interrupted_training_goes_on_to_the_same_result(root):
     whole, cut = (json.loads((root / name / "study.json").read_text())["runs"][0] for name in ("whole", "cut"))
     assert {**cut, "seconds": 0} == {**whole, "seconds": 0}
     torch.testing.assert_close(*(weights(next(root.glob(f"{name}/*/*/best_*.pth"))) for name in ("whole", "cut")))
+
+
+def test_an_edited_tree_is_trained_again_and_a_file_saved_anew_is_not(root):
+    tree = root / "tree.txt"
+    command = ["compare", saved(config(root, write_tree(tree), epochs=1), root / "bilt.py"), "--seeds", "0"]
+    counts = []
+    for text in (tree.read_text(), "# a note\n" + tree.read_text(), tree.read_text().replace("low > 2", "high > 2")):
+        tree.write_text(text)
+        assert main([*command, "--work-dir", str(root / "runs")]) == 0
+        counts.append(len(trainings(root / "runs")))
+    assert counts == [1, 1, 2]
 
 
 def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(root, monkeypatch):

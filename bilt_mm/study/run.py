@@ -16,6 +16,7 @@ from bilt_mm.apis.checkpoints import find_checkpoint
 from bilt_mm.apis.running import build_runner, build_test_runner
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
+from bilt_mm.hierarchy.spec import as_hierarchy, spec_file
 from bilt_mm.study.history import HistoryHook, lca_figures
 from bilt_mm.study.records import read_record, write_record
 
@@ -39,7 +40,8 @@ class Training:
         checkpoint = dict(type="CheckpointHook", save_best="lca/accuracy", rule="greater")
         checkpoint |= {k: v for k, v in self.cfg.get("default_hooks", {}).get("checkpoint", {}).items() if v}
         self.cfg.merge_from_dict({"default_hooks.checkpoint": checkpoint | {"max_keep_ckpts": 2}, "randomness.seed": 0})
-        name = _fingerprint({key: value for key, value in self.cfg.items() if key not in _TEST_KEYS})
+        settings = {key: value for key, value in self.cfg.items() if key not in _TEST_KEYS}
+        name = _fingerprint(settings | _trees_in_files(settings))
         self.folder = work_dir / name / f"seed_{seed}"
         self.cfg.merge_from_dict({"randomness.seed": seed, "work_dir": str(self.folder)})
         # Runners of one name that start in the same second share their log and their best score.
@@ -133,6 +135,12 @@ class Run:
 def _require_lca_metric(cfg: Config, evaluator: str) -> None:
     if not any("LCAMetric" in str(section.get("type")) for section in sections(cfg.get(evaluator))):
         raise InputError(f"{cfg.filename} needs an LCAMetric in its {evaluator} to be compared.")
+
+
+def _trees_in_files(config: dict[str, Any]) -> dict[str, Any]:
+    """What each tree file holds, which can change while the config stays as it is."""
+    specs = {repr(spec): spec for section in sections(config) if (spec := section.get("hierarchy")) and spec_file(spec)}
+    return {name: as_hierarchy(spec).to_dict() for name, spec in specs.items()}
 
 
 def _fingerprint(config: dict[str, Any]) -> str:
