@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 from projects import HUES, PATHS, config, saved, write_images, write_tree
@@ -94,3 +96,11 @@ def test_init_writes_nothing_for_labels_it_cannot_match_and_overwrites_nothing(t
 def test_an_unknown_config_lists_the_known_ones(capsys):
     assert main(["train", "nothing.py"]) == 1
     assert "bilt_r50_aircraft" in capsys.readouterr().err
+
+
+def test_a_reader_that_stops_early_gets_no_traceback(tmp_path):
+    tree = write_tree(tmp_path / "tree.txt", [("group", f"class {index}") for index in range(20_000)])
+    command = f"{shlex.join([sys.executable, '-m', 'bilt_mm', 'tree', tree, '--all'])} | head -n 1"
+    result = subprocess.run(command, shell=True, capture_output=True, encoding="utf-8")
+    assert result.stdout == "└── group\n"
+    assert "BrokenPipe" not in result.stderr

@@ -1,6 +1,7 @@
 """The ``bilt-mm`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -44,7 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
     try:
-        return COMMANDS[args.command].run(args) or 0
+        status = COMMANDS[args.command].run(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        # Python flushes the output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (InputError, FileNotFoundError, PermissionError) as error:
         print(f"bilt-mm {args.command}: error: {error}", file=sys.stderr)
         return 1
