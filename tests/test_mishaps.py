@@ -1,6 +1,7 @@
 """Set-ups that would give a wrong result without a word, or an error without a cause."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,26 @@ def test_bare_weights_are_read_in_the_order_of_their_training(root, wrapped):
     runner = build_test_runner(cfg, root / "bare.pth")
     assert runner.test()["lca/accuracy"] == 100
     assert "does not name its classes" in log_of(runner)
+
+
+def test_a_checkpoint_that_cannot_be_written_whole_costs_no_earlier_one(root):
+    hooks = load_config("bilt_small_cifar100").default_hooks
+    cfg = config(root, TREE, epochs=1, default_hooks=dict(checkpoint=hooks.checkpoint))
+    # Far larger than the logs, which the limit on a file's size must not hit.
+    cfg.model.backbone.update(widths=[8, 1024, 8], depths=[1, 1, 1])
+    train(cfg)
+    cfg.resume, cfg.train_cfg.max_epochs = True, 2
+    runner = build_runner(cfg)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((root / "run/epoch_1.pth").stat().st_size // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            runner.train()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name for path in root.glob("run/*.pth")} == {"epoch_1.pth", "best_lca_accuracy_epoch_1.pth"}
+    train(cfg)
+    assert (root / "run/epoch_2.pth").exists()
 
 
 def test_a_stock_metric_never_scores_one_class_as_another(root):
