@@ -1,7 +1,9 @@
 """Building Runners the way MMPretrain's tools do."""
 
 import copy
+import itertools
 import os
+from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.device import get_device
@@ -16,11 +18,16 @@ from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.stored import stored_outputs
 from bilt_mm.errors import InputError
 
+_RUNNER_NUMBERS = itertools.count()
+
 
 def build_runner(cfg: Config) -> Runner:
     """A Runner for ``cfg``, with the data loader defaults of MMPretrain's tools."""
     cfg = copy.deepcopy(cfg)
     cfg.default_scope = cfg.get("default_scope") or "mmpretrain"
+    if number := next(_RUNNER_NUMBERS):
+        # Runners of one name that start in the same second would share their log and their best score.
+        cfg.experiment_name = f"{cfg.get('experiment_name') or Path(cfg.filename or 'run').stem}_{number}"
     for split in ("train", "val", "test"):
         loader = cfg.get(f"{split}_dataloader")
         if loader:

@@ -44,8 +44,6 @@ class Training:
         name = _fingerprint(settings | _trees_in_files(settings))
         self.folder = work_dir / name / f"seed_{seed}"
         self.cfg.merge_from_dict({"randomness.seed": seed, "work_dir": str(self.folder)})
-        # Runners of one name that start in the same second share their log and their best score.
-        self.cfg.experiment_name = f"{name}_seed_{seed}"
 
     def finish(self) -> dict[str, Any]:
         """Train, or go on training, unless that is done. Returns its ``checkpoint``, ``history`` and ``seconds``."""
