@@ -204,6 +204,8 @@ def test_level_names_come_from_the_header_or_the_option(read):
     [
         ("t.csv", "My birds\nA,x\nA,y\nB,z", "line 1: 'My birds' is read as a class"),
         ("t.csv", "# note\nBirds,\nA,x\nA,y", "line 2: 'Birds' is read as a class"),
+        ("t.csv", "Fruit,fig\nFruit,lime\nfruit.,pear", "line 3: 'fruit.' and 'Fruit' are read as two groups"),
+        ("t.yaml", "A: {sea birds: [x], Seabirds: [y]}", "'Seabirds' and 'sea birds' are read as two groups"),
         ("t.txt", "all dog\nall cat\ndog pug\ncat manx\ndgo corgi", "line 5: 'dgo' .* misspelt 'dog'"),
         ("t.txt", "dog animal\ncat animl\nfox animal\npug dog", "line 2: 'animl' .* misspelt 'animal'"),
         ("t.csv", "parent,child\nall,Dog\nall,Cat\ndog,Pug", "line 4: 'dog' .* misspelt 'Dog'"),
@@ -220,6 +222,7 @@ def test_a_likely_slip_is_pointed_out(read, name, content, message):
         ("a\nb,x\nb,y", {"header": False}),
         ("a\nb,x\nb,y\nc", {}),
         ("a\na,x\na,y", {}),
+        ("group,class\nC,x\nC++,y\n1.1,z\n11,w", {}),
         ("parent,child\nfelidae,felinae\ndog,pug", {}),
         ("parent,child\nn0101,x\nn0102,y", {}),
         ("parent,child\nall,canidae\nall,caninae\ncanidae,x\ncaninae,y", {}),

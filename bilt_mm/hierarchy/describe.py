@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from bilt_mm.hierarchy.matching import simplified
+from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy
 
 _SHOWN_NAMES = 10
@@ -72,7 +72,7 @@ def note_repeats(tree: Hierarchy) -> list[str]:
         parent = tree.parents[node]
         # Tables pad a shallow class by repeating its name, and a group may be named after its chief member.
         if (parent == tree.root or name != tree.names[parent]) and not name.startswith("(unranked "):
-            alike[simplified(name).replace(" ", "")].append(node)
+            alike[bare(name)].append(node)
     groups = [nodes for nodes in alike.values() if len(nodes) > 1]
     spelt_alike = [nodes for nodes in groups if len({tree.names[node] for node in nodes}) == 1]
     spelt_apart = [nodes for nodes in groups if len({tree.names[node] for node in nodes}) > 1]

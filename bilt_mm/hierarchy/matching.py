@@ -74,6 +74,11 @@ def simplified(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def bare(name: str) -> str:
+    """The form in which two names are likely one, typed twice: ``Sea Birds.`` equals ``seabirds``."""
+    return simplified(name).replace(" ", "").rstrip(".,;:")
+
+
 class _Index:
     """The nodes that a key could mean."""
 

@@ -126,6 +126,6 @@ class Graph:
 def _spelt_alike(name: str, others: Iterable[str]) -> str | None:
     """One of ``others`` that starts as ``name`` does, and has its letters in another order or nearly its spelling."""
     plain = simplified(name)
-    forms = {simplified(other): other for other in others if other[0].casefold() == name[0].casefold()}
+    forms = {simplified(other): other for other in others if simplified(other[0]) == plain[:1]}
     alike = [form for form in forms if sorted(form) == sorted(plain)] or difflib.get_close_matches(plain, forms, 1, 0.8)
     return forms[alike[0]] if alike else None

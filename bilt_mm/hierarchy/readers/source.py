@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_LEAVES, MAX_NODES
+from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
 _REFUSED_SUFFIXES = {
@@ -99,9 +100,25 @@ class Source:
                 raise self.error(f"A path has {len(path):,} levels; the limit is {MAX_DEPTH}.", line)
         self.check_leaves(paths)
         try:
-            return Hierarchy.from_paths(paths, aliases=aliases, level_names=level_names)
+            tree = Hierarchy.from_paths(paths, aliases=aliases, level_names=level_names)
         except HierarchyError as error:
             raise self.error(str(error)) from None
+        self._warn_of_split_group(tree, paths)
+        return tree
+
+    def _warn_of_split_group(self, tree: Hierarchy, paths: Mapping[NodePath, int | None]) -> None:
+        """A group that is typed in two ways becomes two, which changes the distances between its classes."""
+        first: dict[tuple[int, str], int] = {}
+        for node in range(tree.num_classes, tree.root):
+            twin = first.setdefault((tree.parents[node], bare(tree.names[node])), node)
+            if twin != node:
+                group = tree.path(node)
+                self.warn(
+                    f"{tree.names[node]!r} and {tree.names[twin]!r} are read as two groups. If they are one, spell "
+                    "them alike.",
+                    next((line for path, line in paths.items() if path[: len(group)] == group), None),
+                )
+                return
 
 
 def natural_order(name: str) -> tuple[str, str]:
