@@ -1,5 +1,6 @@
 """The commands that start a project: demo, tree and init."""
 
+import io
 import re
 import shlex
 import subprocess
@@ -104,3 +105,10 @@ def test_a_reader_that_stops_early_gets_no_traceback(tmp_path):
     result = subprocess.run(command, shell=True, capture_output=True, encoding="utf-8")
     assert result.stdout == "└── group\n"
     assert "BrokenPipe" not in result.stderr
+
+
+def test_names_that_the_output_cannot_encode_are_escaped(tmp_path, monkeypatch):
+    (tmp_path / "tree.txt").write_text("thé > vert\nthé > noir", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert main(["tree", "tree.txt"]) == 0
+    assert rb"th\xe9" in sys.stdout.buffer.getvalue()

@@ -1,6 +1,7 @@
 """The ``bilt-mm`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Class names may hold letters that the output's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()

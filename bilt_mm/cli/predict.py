@@ -1,7 +1,6 @@
 """Predict image files, from a checkpoint alone."""
 
 import argparse
-import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -107,8 +106,6 @@ def _write(lines: Iterable[str], out: str) -> None:
 
 def _print(lines: Iterable[str], stdout: TextIO, bar_console: Console) -> bool:
     """Print the lines, and return whether their reader took them all."""
-    if isinstance(stdout, io.TextIOWrapper):
-        stdout.reconfigure(errors="backslashreplace")
     # On the bar's own terminal, only its console can print without tearing it.
     beside_bar = stdout.isatty() and sys.stderr.isatty()
     try:
