@@ -153,6 +153,13 @@ def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(ro
         assert f"seed: {1 - seed}" not in log.read_text()
 
 
+def test_two_jobs_know_the_configs_own_modules(root):
+    imports = dict(imports=["bilt_mm", __name__])
+    path = study_config(root, "bilt", BILT, custom_imports=imports, custom_hooks=[dict(type="InterruptOnce")])
+    assert main(["compare", path, "--seeds", "0", "--jobs", "2", "--work-dir", str(root)]) == 0
+    assert len(trainings(root)) == 1
+
+
 def test_two_jobs_give_the_figures_of_one(study):
     root, command = study
     assert main([*command, "--seeds", "0", "--jobs", "2", "--work-dir", str(root / "2"), "--out", str(root / "2")]) == 0

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import torch
+from mmengine.utils import import_modules_from_strings
 
 from bilt_mm.study.run import Run
 
@@ -29,7 +30,7 @@ def finish_runs(runs: Sequence[Run], jobs: int) -> Iterator[int]:
         numbers.put(number)
     pool = ProcessPoolExecutor(jobs, context, _take_hardware, (numbers, max(1, torch.get_num_threads() // jobs)))
     try:
-        futures = {pool.submit(_finish_quietly, runs[index]): index for index in order}
+        futures = {pool.submit(_finish_in_worker, runs[index]): index for index in order}
         for future in as_completed(futures):
             future.result()
             yield futures[future]
@@ -41,6 +42,13 @@ def _take_hardware(numbers: Any, threads: int) -> None:
     torch.set_num_threads(threads)
     if torch.cuda.is_available():
         torch.cuda.set_device(numbers.get() % torch.cuda.device_count())
+
+
+def _finish_in_worker(run: Run) -> None:
+    # A config's own modules were imported as it was read, which was in another process.
+    for training in (run.training, *run.second_networks.values()):
+        import_modules_from_strings(**training.cfg.get("custom_imports", {"imports": None}))
+    _finish_quietly(run)
 
 
 def _finish_quietly(run: Run) -> None:
