@@ -5,14 +5,14 @@ data_preprocessor = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.
 
 train_pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="RandomResizedCrop", scale=64, crop_ratio_range=(0.35, 1.0)),
+    dict(type="RandomResizedCrop", scale=96, crop_ratio_range=(0.35, 1.0)),
     dict(type="RandomFlip", prob=0.5),
     dict(type="PackInputs"),
 ]
 test_pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="ResizeEdge", scale=74, edge="short", interpolation="area"),
-    dict(type="CenterCrop", crop_size=64),
+    dict(type="ResizeEdge", scale=112, edge="short", interpolation="area"),
+    dict(type="CenterCrop", crop_size=96),
     dict(type="PackInputs"),
 ]
 
