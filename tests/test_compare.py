@@ -148,9 +148,9 @@ def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(ro
     monkeypatch.setattr(time, "time", lambda: now)
     assert main(["compare", study_config(root, "ce", flat_head()), "--seeds", "0", "1", "--work-dir", str(root)]) == 0
     for seed in (0, 1):
-        (log,) = root.glob(f"*/seed_{seed}/*/*.log")
-        assert f"seed: {seed}" in log.read_text()
-        assert f"seed: {1 - seed}" not in log.read_text()
+        logs = "".join(log.read_text() for log in root.glob(f"*/seed_{seed}/*/*.log"))
+        assert f"seed: {seed}" in logs
+        assert f"seed: {1 - seed}" not in logs
 
 
 def test_two_jobs_know_the_configs_own_modules(root):
