@@ -102,7 +102,8 @@ def test_an_unknown_config_lists_the_known_ones(capsys):
 def test_a_reader_that_stops_early_gets_no_traceback(tmp_path):
     tree = write_tree(tmp_path / "tree.txt", [("group", f"class {index}") for index in range(20_000)])
     command = f"{shlex.join([sys.executable, '-m', 'bilt_mm', 'tree', tree, '--all'])} | head -n 1"
-    result = subprocess.run(command, shell=True, capture_output=True, encoding="utf-8")
+    result = subprocess.run(["bash", "-o", "pipefail", "-c", command], capture_output=True, encoding="utf-8")
+    assert result.returncode == 141
     assert result.stdout == "└── group\n"
     assert "BrokenPipe" not in result.stderr
 

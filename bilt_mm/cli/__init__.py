@@ -35,6 +35,8 @@ COMMANDS = {
     "compare-fallbacks": compare_fallbacks,
     "benchmark": benchmark,
 }
+# What a shell reports for a program that SIGPIPE ended.
+_PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         # Python flushes the output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return _PIPE_CLOSED
     except (InputError, FileNotFoundError, PermissionError) as error:
         print(f"bilt-mm {args.command}: error: {error}", file=sys.stderr)
         return 1

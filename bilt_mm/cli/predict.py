@@ -1,7 +1,6 @@
 """Predict image files, from a checkpoint alone."""
 
 import argparse
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,8 +21,6 @@ from bilt_mm.inference.text import escaped
 from bilt_mm.inference.trained import NOT_CALIBRATED
 
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "table"}
-# What a shell reports for a program that SIGPIPE ended.
-_PIPE_CLOSED = 141
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +58,8 @@ def run(args: argparse.Namespace) -> int:
             }[output_format]
             if args.out:
                 _write(lines, args.out)
-            elif not _print(lines, stdout, tally.console):
-                return _PIPE_CLOSED
+            else:
+                _print(lines, stdout, tally.console)
     if tally.failures:
         print(f"{tally.failures:,} of {len(files):,} files could not be used.", file=sys.stderr)
     return 1 if tally.failures else 0
@@ -104,18 +101,11 @@ def _write(lines: Iterable[str], out: str) -> None:
         require_new(out)
 
 
-def _print(lines: Iterable[str], stdout: TextIO, bar_console: Console) -> bool:
-    """Print the lines, and return whether their reader took them all."""
+def _print(lines: Iterable[str], stdout: TextIO, bar_console: Console) -> None:
     # On the bar's own terminal, only its console can print without tearing it.
     beside_bar = stdout.isatty() and sys.stderr.isatty()
-    try:
-        for line in lines:
-            if beside_bar:
-                bar_console.out(line, highlight=False)
-            else:
-                print(line, file=stdout, flush=True)
-    except BrokenPipeError:
-        # Python would fail again when it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
-        return False
-    return True
+    for line in lines:
+        if beside_bar:
+            bar_console.out(line, highlight=False)
+        else:
+            print(line, file=stdout, flush=True)
