@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
@@ -24,7 +25,8 @@ def conduct(
 ) -> str:
     """Finish every variant with every seed, keeping ``out`` up to date. Returns the table as Markdown."""
     pairs = [(variant, seed) for seed in seeds for variant in variants]
-    runs = [Run.plan(variant.cfg, seed, split, work_dir, load) for variant, seed in pairs]
+    trees: dict[str, Any] = {}
+    runs = [Run.plan(variant.cfg, seed, split, work_dir, load, trees) for variant, seed in pairs]
     claim_folder(out)
 
     def result(index: int) -> Result:

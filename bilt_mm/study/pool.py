@@ -47,7 +47,8 @@ def _take_hardware(numbers: Any, threads: int) -> None:
 def _finish_in_worker(run: Run) -> None:
     # A config's own modules were imported as it was read, which was in another process.
     for training in (run.training, *run.second_networks.values()):
-        import_modules_from_strings(**training.cfg.get("custom_imports", {"imports": None}))
+        if imports := training.cfg.get("custom_imports"):
+            import_modules_from_strings(**imports)
     _finish_quietly(run)
 
 

@@ -26,9 +26,12 @@ _UNUSED_KEYS = ("work_dir", "post_processor", "calibration_dataloader")
 
 
 class Training:
-    """A config and a seed, in a folder that is named after all that they say about training."""
+    """A config and a seed, in a folder that is named after all that they say about training.
 
-    def __init__(self, cfg: Config, seed: int, work_dir: Path) -> None:
+    ``trees`` holds the tree files that the study has read so far, and gains this config's.
+    """
+
+    def __init__(self, cfg: Config, seed: int, work_dir: Path, trees: dict[str, Any]) -> None:
         self.cfg = copy.deepcopy(cfg)
         for key in _UNUSED_KEYS:
             self.cfg.pop(key, None)
@@ -41,7 +44,7 @@ class Training:
         checkpoint |= {k: v for k, v in self.cfg.get("default_hooks", {}).get("checkpoint", {}).items() if v}
         self.cfg.merge_from_dict({"default_hooks.checkpoint": checkpoint | {"max_keep_ckpts": 2}, "randomness.seed": 0})
         settings = {key: value for key, value in self.cfg.items() if key not in _TEST_KEYS}
-        name = _fingerprint(settings | _trees_in_files(settings))
+        name = _fingerprint(settings | _trees_in_files(settings, trees))
         self.folder = work_dir / name / f"seed_{seed}"
         self.cfg.merge_from_dict({"randomness.seed": seed, "work_dir": str(self.folder)})
 
@@ -85,13 +88,16 @@ class Run:
     second_networks: dict[str, Training]
 
     @classmethod
-    def plan(cls, cfg: Config, seed: int, split: str, work_dir: Path, load: Callable[[str], Config]) -> "Run":
-        """The run of a config; ``load`` reads a second network's."""
+    def plan(
+        cls, cfg: Config, seed: int, split: str, work_dir: Path, load: Callable[[str], Config], trees: dict[str, Any]
+    ) -> "Run":
+        """The run of a config; ``load`` reads a second network's, and ``trees`` is as for :class:`Training`."""
         if not cfg.get(f"{split}_dataloader"):
             raise InputError(f"{cfg.filename} has no {split}_dataloader.")
         _require_lca_metric(cfg, f"{split}_evaluator")
         names = [rule["config"] for rule in sections(cfg.get("decision_rule")) if rule.get("config")]
-        return cls(Training(cfg, seed, work_dir), split, {name: Training(load(name), seed, work_dir) for name in names})
+        training = Training(cfg, seed, work_dir, trees)
+        return cls(training, split, {name: Training(load(name), seed, work_dir, trees) for name in names})
 
     @property
     def is_done(self) -> bool:
@@ -135,10 +141,12 @@ def _require_lca_metric(cfg: Config, evaluator: str) -> None:
         raise InputError(f"{cfg.filename} needs an LCAMetric in its {evaluator} to be compared.")
 
 
-def _trees_in_files(config: dict[str, Any]) -> dict[str, Any]:
+def _trees_in_files(config: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
     """What each tree file holds, which can change while the config stays as it is."""
     specs = {repr(spec): spec for section in sections(config) if (spec := section.get("hierarchy")) and spec_file(spec)}
-    return {name: as_hierarchy(spec).to_dict() for name, spec in specs.items()}
+    for name in specs.keys() - known.keys():
+        known[name] = as_hierarchy(specs[name]).to_dict()
+    return {name: known[name] for name in specs}
 
 
 def _fingerprint(config: dict[str, Any]) -> str:
