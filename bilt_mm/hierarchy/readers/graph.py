@@ -106,9 +106,11 @@ class Graph:
     def _warn_of_misspelt_parent(self, tops: list[str], paths: Mapping[str, NodePath]) -> None:
         """A misspelt parent has no parent itself. That cuts its classes off, and makes the root a level."""
         for top in tops:
-            line = next((parents[top] for parents in self.parents.values() if top in parents), None)
             # Numbered ids all look alike.
-            if line is None or re.search(r"\d", top):
+            if re.search(r"\d", top):
+                continue
+            line = next((parents[top] for parents in self.parents.values() if top in parents), None)
+            if line is None:
                 continue
             others = (node for node, path in paths.items() if path[0] != top and abs(len(node) - len(top)) <= 2)
             if meant := _spelt_alike(top, others):
