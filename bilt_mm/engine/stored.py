@@ -7,18 +7,15 @@ from bilt_mm.datasets.labels import Labels
 from bilt_mm.errors import CheckpointError
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models.heads.tree_head import TREE_KEY, unpack_tree
+from bilt_mm.stored_state import current_version, upgraded, versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("checkpoint")
 META_KEY = "bilt_mm"
 
 
 def outputs_record(tree: Hierarchy, output_leaves: Sequence[int]) -> dict[str, Any]:
     """The entry of a checkpoint's ``meta`` for a head that does not store a tree itself."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "hierarchy": tree.to_dict(),
-        "output_leaves": list(output_leaves),
-    }
+    return versioned("checkpoint", hierarchy=tree.to_dict(), output_leaves=list(output_leaves))
 
 
 def stored_outputs(checkpoint: Mapping[str, Any]) -> Labels:
@@ -32,10 +29,5 @@ def stored_outputs(checkpoint: Mapping[str, Any]) -> Labels:
     named = Labels.from_metainfo(meta.get("dataset_meta") or {"classes": meta.get("CLASSES")}).as_outputs()
     if META_KEY not in meta:
         return named
-    record = meta[META_KEY]
-    if record["format_version"] != FORMAT_VERSION:
-        raise CheckpointError(
-            f"The checkpoint has format version {record['format_version']!r}, and this release of bilt_mm reads "
-            f"version {FORMAT_VERSION}. Upgrade bilt_mm."
-        )
+    record = upgraded("checkpoint", meta[META_KEY], CheckpointError)
     return Labels(named.names, tree=Hierarchy.from_dict(record["hierarchy"]), nodes=record["output_leaves"])

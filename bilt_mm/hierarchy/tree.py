@@ -14,8 +14,9 @@ from torch import Tensor
 
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+from bilt_mm.stored_state import current_version, upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("tree")
 UNKNOWN = -1
 """The label of an inner node at the levels below it."""
 
@@ -127,18 +128,14 @@ class Hierarchy:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Hierarchy:
         """Rebuild a tree that :meth:`to_dict` stored."""
-        if stored.get("format_version") != FORMAT_VERSION:
-            raise HierarchyError(
-                f"The stored tree has format version {stored.get('format_version')!r}, and this release of "
-                f"bilt_mm reads version {FORMAT_VERSION}. Upgrade bilt_mm."
-            )
+        stored = upgraded("tree", stored, HierarchyError)
         aliases = {node: others for node, *others in stored["aliases"]}
         return cls(stored["parents"], stored["names"], stored["num_classes"], aliases, stored["level_names"])
 
     def to_dict(self) -> dict[str, Any]:
         """The tree as versioned plain data, fit for JSON and for safely loaded checkpoints."""
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": current_version("tree"),
             "parents": list(self.parents),
             "names": list(self.names),
             "num_classes": self.num_classes,

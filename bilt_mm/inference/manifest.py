@@ -7,9 +7,10 @@ from bilt_mm.inference.console import warn
 from bilt_mm.inference.graph import INPUT_NAME
 from bilt_mm.inference.preprocessing import Preprocessing, type_name
 from bilt_mm.inference.trained import TrainedModel
+from bilt_mm.stored_state import current_version
 from bilt_mm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("ONNX manifest")
 
 
 def manifest(trained: TrainedModel, input_shape: Sequence[int | None], outputs: list[str]) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.columns import to_tree_order
 from bilt_mm.models.post_processors import PostProcessor
+from bilt_mm.stored_state import current_version, upgraded, versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("calibration")
 CALIBRATION_KEY = "bilt_mm_calibration"
 """Its key in a checkpoint's ``state_dict``, so that it reaches the model through any loader."""
 CALIBRATE_COMMAND = "`bilt-mm calibrate CONFIG CHECKPOINT` (or tools/calibrate.py)"
@@ -40,11 +41,7 @@ class Calibration:
 
     def pack(self) -> Tensor:
         """As one tensor of bytes, since a ``state_dict`` should hold nothing else."""
-        state = {
-            **vars(self),
-            "post_processor": self.post_processor.state(),
-            "format_version": FORMAT_VERSION,
-        }
+        state = versioned("calibration", **{**vars(self), "post_processor": self.post_processor.state()})
         buffer = io.BytesIO()
         torch.save(state, buffer)
         return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
@@ -53,12 +50,7 @@ class Calibration:
     def unpack(cls, packed: Tensor) -> Calibration:
         """The inverse of :meth:`pack`."""
         state = torch.load(io.BytesIO(packed.cpu().numpy().tobytes()), weights_only=True)
-        version = state.pop("format_version")
-        if version != FORMAT_VERSION:
-            raise CalibrationError(
-                f"The calibration has format version {version!r}, and this release of bilt_mm reads version "
-                f"{FORMAT_VERSION}. Upgrade bilt_mm."
-            )
+        state = upgraded("calibration", state, CalibrationError)
         return cls(**{**state, "post_processor": PostProcessor.from_state(state["post_processor"])})
 
     def annotate(self, samples: Sequence[DataSample]) -> None:

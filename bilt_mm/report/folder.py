@@ -7,10 +7,11 @@ from typing import Any
 
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
+from bilt_mm.stored_state import current_version
 
 PAGE, DATA = "index.html", "report.json"
 FORMAT = "bilt_mm report"
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("report")
 
 _OPENINGS = {
     PAGE: f'<!DOCTYPE html><meta charset="utf-8"><meta name="generator" content="{FORMAT}">'.encode(),

@@ -6,9 +6,10 @@ from typing import Any
 
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
+from bilt_mm.stored_state import current_version, upgraded
 
 FORMAT = "bilt_mm study"
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("study")
 
 
 def write_record(path: Path, **content: Any) -> None:
@@ -25,6 +26,4 @@ def read_record(path: Path) -> dict[str, Any]:
         record = None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise InputError(f"{path} is not a study's file, and is left as it is. Choose another folder.")
-    if record["format_version"] != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {record['format_version']!r}. Upgrade bilt_mm to read it.")
-    return record
+    return upgraded("study", record)

@@ -19,8 +19,9 @@ from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
 from bilt_mm.models.post_processors.decider import Answers, Decider, Rule
 from bilt_mm.models.post_processors.estimator import Estimator, Summary
 from bilt_mm.models.post_processors.inputs import Array, checked_goal, checked_indices, checked_logits
+from bilt_mm.stored_state import current_version, upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current_version("post-processor")
 CHUNK_NUMBERS = 2**21
 """Samples are worked on in chunks of about this many numbers."""
 
@@ -156,11 +157,7 @@ class PostProcessor:
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> PostProcessor:
         """The post-processor that :meth:`state` stored."""
-        if state.get("format_version") != FORMAT_VERSION:
-            raise CalibrationError(
-                f"The stored post-processor has format version {state.get('format_version')!r}, and this "
-                f"release of bilt_mm reads version {FORMAT_VERSION}. Upgrade bilt_mm."
-            )
+        state = upgraded("post-processor", state, CalibrationError)
         # A plain look-up: the registry's own would import whatever module a file names.
         kind = MODELS.module_dict.get(str(state.get("type")))
         if not (isinstance(kind, type) and issubclass(kind, PostProcessor)):

@@ -1,0 +1,48 @@
+"""The version of everything that is stored, and the one way to read it.
+
+To change a format, append a migration to its list. Its version rises by itself, and older files pass through.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from bilt_mm.errors import InputError
+
+State = dict[str, Any]
+
+MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
+    "tree": [],
+    "checkpoint": [],
+    "image record": [],
+    "random state": [],
+    "calibration": [],
+    "post-processor": [],
+    "ONNX manifest": [],
+    "report": [],
+    "study": [],
+}
+"""For each format, the steps from version 1 to 2, from 2 to 3, and so on."""
+
+
+def current_version(kind: str) -> int:
+    """The version in which this release writes a format."""
+    return len(MIGRATIONS[kind]) + 1
+
+
+def versioned(kind: str, **content: Any) -> State:
+    """``content``, ready to be stored."""
+    return {"format_version": current_version(kind), **content}
+
+
+def upgraded(kind: str, stored: Mapping[str, Any], error: type[InputError] = InputError) -> State:
+    """What any release stored, in today's form and without its version. A later release's raises ``error``."""
+    state = dict(stored)
+    version = state.pop("format_version", None)
+    if type(version) is not int or not 1 <= version <= current_version(kind):
+        raise error(
+            f"The stored {kind} has format version {version!r}, and this release of bilt_mm reads up to version "
+            f"{current_version(kind)}. Upgrade bilt_mm."
+        )
+    for migrate in MIGRATIONS[kind][version - 1 :]:
+        state = migrate(state)
+    return state
