@@ -23,6 +23,10 @@ class CalibrationError(InputError):
     """A post-processor is unfitted, was fitted for something else, or cannot be fitted."""
 
 
+class TrainingError(InputError):
+    """A training has diverged."""
+
+
 def require_number(owner: str, name: str, value: float, most: float = math.inf) -> float:
     """Return ``value`` if it is a finite number from 0 to ``most``."""
     if not isinstance(value, int | float) or not 0 <= value <= most or value == math.inf:

@@ -1,12 +1,21 @@
 """Writing files without losing anything."""
 
+import io
+import itertools
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from bilt_mm.errors import InputError
+
+UNFINISHED = ".unfinished-"
+"""Starts the name of a file that is still being written. One that a kill leaves behind can be deleted."""
 
 
 def require_new(path: str | os.PathLike[str]) -> Path:
@@ -16,14 +25,49 @@ def require_new(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
+def unused_path(path: Path, mark: str) -> Path:
+    """The first of ``<stem><mark>1<suffix>``, ``<stem><mark>2<suffix>``, ... that nothing bears."""
+    numbered = (path.with_name(f"{path.stem}{mark}{number}{path.suffix}") for number in itertools.count(1))
+    return next(candidate for candidate in numbered if not os.path.lexists(candidate))
+
+
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path beside ``path``, which takes its place once the block succeeds."""
+def atomic_path(path: str | os.PathLike[str], keep_earlier: bool = False) -> Iterator[Path]:
+    """Yield a temporary path beside ``path``, which takes its place once the block succeeds.
+
+    With ``keep_earlier``, a file that is already there lives on as ``<stem>.earlier-N<suffix>``.
+    """
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    temporary = target.with_name(f"{UNFINISHED}{uuid.uuid4().hex}{target.suffix}")
     try:
         yield temporary
+        # Without this, a power cut can leave the new name on an empty file.
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        if keep_earlier and target.exists():
+            # A copy, so that the name is never without a file.
+            copy_file(target, unused_path(target, ".earlier-"))
         temporary.replace(target)
+    except OSError as error:
+        if error.errno and str(error.filename) in ("None", str(temporary)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file with its dates, atomically."""
+    with atomic_path(target) as temporary:
+        shutil.copyfile(source, temporary)
+        status = source.stat()
+        os.utime(temporary, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def save_tensors(state: Any, path: str | os.PathLike[str]) -> None:
+    """``torch.save``, atomically. On a full disk its own writer would fail without naming the cause."""
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())

@@ -156,14 +156,17 @@ def test_calibrating_on_training_or_test_data_warns(project, tmp_path, split):
     cfg.post_processor = dict(type="SoftmaxClimbingPostProcessor")
     # A calibrated checkpoint can be calibrated again, and brings its tree.
     again = calibrate(cfg, project[4], out=tmp_path / "again.pth")
-    assert f"are also {split} data" in next(tmp_path.glob("*/*.log")).read_text()
+    expected = "images trained this model, such as" if split == "train" else "are also test data"
+    assert expected in next(tmp_path.glob("*/*.log")).read_text()
     runner = build_test_runner(cfg, again)
     runner.test()
     assert "SoftmaxClimbingPostProcessor" in log_of(runner)
 
 
 def test_separate_data_gets_no_warning(project):
-    assert not any("are also" in log.read_text() for log in project[0].glob("run/*/*.log"))
+    assert not any(
+        "are also" in log.read_text() or "such as" in log.read_text() for log in project[0].glob("run/*/*.log")
+    )
 
 
 def test_one_command_compares_the_methods(project, tmp_path, capsys):

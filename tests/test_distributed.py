@@ -54,6 +54,7 @@ def test_the_aircraft_config_on_two_ranks(tmp_path):
         "work_dirs/small",
         "--cfg-options",
         "test_dataloader.dataset.split=val",
+        "--allow-trained-images",
     )
 
 

@@ -154,6 +154,7 @@ def test_a_calibrated_checkpoint(root):
 
 
 def test_calibrating_with_the_stored_tree(root):
+    write_images(root / "val", HUES)
     checkpoint = train(config(root, TREE))
     path = saved(config(root, dict(paths=PATHS[::-1])), root / "changed.py")
     assert main(["calibrate", path, checkpoint, "--confidence", "0.5"]) == 1
@@ -175,13 +176,6 @@ def test_drawn_images_bear_their_own_names(root, head, name, monkeypatch):
     assert main(["test", saved(cfg, root / "config.py"), checkpoint, "--show-dir", str(root / "drawn")]) == 0
     assert [line.split()[-1] for line in texts[0].splitlines()] == [f"({name})", "(3)"]
     assert len(list((root / "drawn").iterdir())) == 1
-
-
-def test_init_names_a_photo_that_cannot_be_read(root, capsys):
-    (root / "train/2/broken.jpg").write_text("<html>Not found</html>")
-    assert main(["init", str(root / "train"), "--out", str(root / "photos.py")]) == 1
-    assert "2/broken.jpg" in capsys.readouterr().err
-    assert not (root / "photos.py").exists()
 
 
 @pytest.mark.parametrize("text", ["model = dict(", "model = undefined"])

@@ -50,6 +50,7 @@ def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("trained")
     write_images(root / "train", HUES)
     write_images(root / "val", {name: HUES[name] for name in ("1", "2", "3")})
+    write_images(root / "test", HUES)
     cfg = config(root, write_tree(root / "tree.txt"))
     cfg.val_evaluator = [dict(type="LCAMetric"), dict(type="Accuracy")]
     runner = Runner.from_cfg(cfg)
@@ -170,6 +171,7 @@ def test_compile_trains_the_same_weights(root):
 
 
 def test_resume_and_save_best(root):
+    write_images(root / "test", HUES)
     cfg = config(root, TREE, epochs=4, optim_wrapper=dict(optimizer=dict(type="AdamW", lr=0.01)))
     cfg.train_cfg.val_interval = 1
     cfg.default_hooks.checkpoint.update(interval=1, save_best="lca/accuracy")

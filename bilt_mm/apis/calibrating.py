@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.config import Config
 from mmengine.dist import barrier
 from mmengine.runner import Runner
@@ -13,15 +12,16 @@ from mmpretrain.registry import DATASETS, MODELS
 
 from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
 from bilt_mm.apis.running import build_test_runner
-from bilt_mm.datasets.overlap import shared_images
+from bilt_mm.datasets.overlap import shared_images, survey_of
 from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.image_record import IMAGES_KEY, TOLERATED_OVERLAP, image_record, recorded_images
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.progress import ProgressHook
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.engine.wrapping import is_wrapper
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.calibration_collector import CalibrationCollector
-from bilt_mm.files import atomic_path, require_new
+from bilt_mm.files import require_new, save_tensors
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models.calibration import CALIBRATION_KEY, Calibration
 from bilt_mm.models.fallback import Fallback
@@ -29,8 +29,6 @@ from bilt_mm.models.post_processors import PostProcessor
 
 DEFAULT_TYPE = "GeneralizedLogitPostProcessor"
 DEFAULT_TARGET_ACCURACY = 0.95
-# A few identical pictures occur across the splits of many published data sets.
-_TOLERATED_OVERLAP = 0.01
 
 
 def calibrate(
@@ -71,12 +69,14 @@ def calibrate(
     collector = CalibrationCollector(post_processor, hook.classifier, tta)
     runner.test_evaluator.metrics.append(collector)
     # On every rank, since some of MMPretrain's data sets wait for the others while they are built.
-    _warn_of_overlap(cfg, runner, post_processor.hierarchy)
+    images = recorded_images(stored)
+    _warn_of_overlap(cfg, runner, post_processor.hierarchy, ["test"] if "trained" in images else ["train", "test"])
     runner.test()
 
     if collector.calibration is not None:
-        with atomic_path(target) as path:
-            torch.save(_calibrated(stored, collector.calibration, cfg), path)
+        images["calibrated"] = survey_of(runner.test_dataloader.dataset).ids
+        stored["meta"] = {**(stored.get("meta") or {}), IMAGES_KEY: image_record(images)}
+        save_tensors(_calibrated(stored, collector.calibration, cfg), target)
         runner.logger.info(f"Wrote {target}, which answers by {post_processor}.")
     barrier()
     return target
@@ -97,6 +97,7 @@ def logits_runner(
     cfg = copy.deepcopy(cfg)
     cfg.test_dataloader, cfg.test_cfg, cfg.post_processor = loader, cfg.get("test_cfg") or {}, None
     cfg.test_evaluator = cfg.get("test_evaluator") or []
+    cfg.evaluated_as = "calibration" if split == "val" else "test"
     runner = build_test_runner(cfg, checkpoint, tta=tta, amp=amp)
     runner.register_hook(_LogitsHook("Calibration set" if split == "val" else "Test set"))
     runner._test_evaluator = []
@@ -122,13 +123,13 @@ def _build_post_processor(options: dict[str, Any], tree: Hierarchy | None) -> Po
         raise CalibrationError(f"The config's post_processor has an unknown type or option: {error}") from error
 
 
-def _warn_of_overlap(cfg: Config, runner: Runner, tree: Hierarchy) -> None:
+def _warn_of_overlap(cfg: Config, runner: Runner, tree: Hierarchy, splits: list[str]) -> None:
     dataset = runner.test_dataloader.dataset
     consequences = {
         "train": "the model is too sure of those, so the goal will be missed on new images",
         "test": "a test on those will look better than new images would",
     }
-    for split, consequence in consequences.items():
+    for split in splits:
         if not cfg.get(f"{split}_dataloader"):
             continue
         try:
@@ -140,9 +141,9 @@ def _warn_of_overlap(cfg: Config, runner: Runner, tree: Hierarchy) -> None:
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
             runner.logger.info(f"The {split} set cannot be read, so it is not compared with this one: {error}")
             continue
-        if shared > _TOLERATED_OVERLAP * len(dataset):
+        if shared > TOLERATED_OVERLAP * len(dataset):
             runner.logger.warning(
-                f"{shared:,} of the {len(dataset):,} calibration images are also {split} data: {consequence}. "
+                f"{shared:,} of the {len(dataset):,} calibration images are also {split} data: {consequences[split]}. "
                 "Calibrate on images of their own; HeldOutSplit can hold some out."
             )
 

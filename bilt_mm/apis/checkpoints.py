@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.runner.checkpoint import CheckpointLoader
 
+from bilt_mm.engine.host.scope import ours
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import CheckpointError, HierarchyError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
@@ -42,7 +43,8 @@ def _is_of_later_run(last: Path, best: Path) -> bool:
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A checkpoint, safely loaded on the CPU, with its weights under ``state_dict``."""
-    checkpoint = CheckpointLoader.load_checkpoint(os.fspath(path), "cpu", logger="silent")
+    with ours():
+        checkpoint = CheckpointLoader.load_checkpoint(os.fspath(path), "cpu", logger="silent")
     if not isinstance(checkpoint, dict):
         raise CheckpointError(f"{path} holds a {type(checkpoint).__name__}, not a model's weights.")
     return checkpoint if "state_dict" in checkpoint else {"state_dict": checkpoint}

@@ -12,8 +12,8 @@ from mmpretrain.registry import RUNNERS
 
 from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
 from bilt_mm.apis.configs import pipeline_of
-from bilt_mm.engine import HierarchyHook
 from bilt_mm.engine.host.amp import adapt_amp_to_cpu
+from bilt_mm.engine.host.scope import ours
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.stored import stored_outputs
 from bilt_mm.errors import InputError
@@ -37,9 +37,8 @@ def build_runner(cfg: Config) -> Runner:
             loader.persistent_workers = loader.get("persistent_workers", True) and loader.get("num_workers", 0) > 0
     if get_device() == "cpu":
         adapt_amp_to_cpu(cfg)
-    runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
-    HierarchyHook.install(runner)
-    return runner
+    with ours():
+        return RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
 
 
 def build_test_runner(

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -50,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Class names may hold letters that the output's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # On a full disk, every line that cannot be logged would print a traceback.
+    logging.raiseExceptions = False
     try:
         status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()
@@ -58,6 +61,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes the output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except (InputError, FileNotFoundError, PermissionError) as error:
+    except (InputError, OSError) as error:
+        # The system's own errors name their cause and their file, as that of a full disk does.
+        if not (isinstance(error, InputError | FileNotFoundError) or error.errno):
+            raise
         print(f"bilt-mm {args.command}: error: {error}", file=sys.stderr)
         return 1

@@ -4,11 +4,12 @@ import argparse
 
 from bilt_mm.apis.calibrating import calibrate
 from bilt_mm.apis.checkpoints import find_checkpoint
-from bilt_mm.cli.options import add_goal_arguments, add_runner_arguments, config_of
+from bilt_mm.cli.options import add_goal_arguments, add_overlap_argument, add_runner_arguments, config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_runner_arguments(parser)
+    add_overlap_argument(parser)
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
     parser.add_argument("--out", help="the new checkpoint (default: <checkpoint>_calibrated.pth)")
     parser.add_argument("--tree", help="the tree, if neither the config nor the checkpoint has one")

@@ -8,6 +8,8 @@ from mmengine.config import Config, DictAction
 
 from bilt_mm.apis.configs import load_config
 from bilt_mm.apis.running import use_mixed_precision
+from bilt_mm.cli.options import add_overlap_argument
+from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.errors import InputError
 from bilt_mm.study.plan import Values, plan_variants
 
@@ -25,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", help="the folder for the tables and plots (default: the work_dir)")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on a GPU or a share of the cores")
     parser.add_argument("--amp", action="store_true", help="train in mixed precision (bfloat16 on a CPU)")
+    add_overlap_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
 
     def load(name: str) -> Config:
         cfg = load_config(name, args.cfg_options)
+        cfg[ALLOW_KEY] = args.allow_trained_images or bool(cfg.get(ALLOW_KEY))
         if args.amp and cfg.get("optim_wrapper"):
             use_mixed_precision(cfg)
         return cfg

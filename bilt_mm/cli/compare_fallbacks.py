@@ -8,7 +8,7 @@ from mmengine.config import Config
 
 from bilt_mm.apis.calibrating import logits_runner
 from bilt_mm.apis.checkpoints import find_checkpoint
-from bilt_mm.cli.options import add_runner_arguments, config_of
+from bilt_mm.cli.options import add_overlap_argument, add_runner_arguments, config_of
 from bilt_mm.errors import InputError
 from bilt_mm.evaluation.fallback_table import comparison_table
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
@@ -18,6 +18,7 @@ from bilt_mm.hierarchy import Hierarchy
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_runner_arguments(parser)
+    add_overlap_argument(parser)
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
     parser.add_argument("--save-logits", metavar="FILE.npz", help="also keep the logits and labels of both sets")
 

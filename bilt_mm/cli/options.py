@@ -7,6 +7,7 @@ from mmengine.config import Config, DictAction
 
 from bilt_mm.apis.configs import load_config
 from bilt_mm.engine.fallback_setup import GOAL_KEYS
+from bilt_mm.engine.image_record import ALLOW_KEY
 
 
 def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,13 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
+
+
+def add_overlap_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag of every command that takes a figure from images."""
+    parser.add_argument(
+        "--allow-trained-images", action="store_true", help="go on even if over 1%% of the images trained the model"
+    )
 
 
 def add_goal_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +53,8 @@ def config_of(args: argparse.Namespace) -> Config:
     cfg = load_config(args.config, args.cfg_options)
     cfg.launcher = args.launcher
     cfg.work_dir = args.work_dir or cfg.work_dir
+    if ALLOW_KEY in args:
+        cfg[ALLOW_KEY] = args.allow_trained_images or bool(cfg.get(ALLOW_KEY))
     if args.no_pin_memory:
         set_on_loaders(cfg, pin_memory=False)
     goal = goal_of(args)

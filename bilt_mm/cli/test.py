@@ -1,14 +1,17 @@
 """Test a checkpoint."""
 
 import argparse
+import os
+from typing import Any
 
 import mmengine
 from mmengine.dist import is_main_process
 from mmengine.evaluator import DumpResults
+from mmengine.logging import print_log
 
 from bilt_mm.apis.checkpoints import find_checkpoint
 from bilt_mm.apis.running import build_test_runner
-from bilt_mm.cli.options import add_goal_arguments, add_runner_arguments, config_of
+from bilt_mm.cli.options import add_goal_arguments, add_overlap_argument, add_runner_arguments, config_of
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
 from bilt_mm.report import add_report
@@ -16,6 +19,7 @@ from bilt_mm.report import add_report
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_runner_arguments(parser)
+    add_overlap_argument(parser)
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
     parser.add_argument("--out", help="write the predictions (.pkl) or the metrics (.json, .yaml, .pkl) here")
     parser.add_argument("--out-item", choices=["metrics", "pred"], help="what --out holds (default: pred)")
@@ -39,13 +43,25 @@ def run(args: argparse.Namespace) -> None:
     checkpoint = find_checkpoint(args.checkpoint)
     runner = build_test_runner(cfg, checkpoint, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
     if args.out and args.out_item != "metrics":
-        runner.test_evaluator.metrics.append(DumpResults(args.out))
+        runner.test_evaluator.metrics.append(_DumpPredictions(args.out))
     if args.report:
         add_report(runner, args.report)
     metrics = runner.test()
     if args.out_item == "metrics" and is_main_process():
-        with atomic_path(args.out) as path:
-            mmengine.dump(metrics, path)
+        _dump(metrics, args.out)
+
+
+class _DumpPredictions(DumpResults):
+    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+        _dump(results, self.out_file_path)
+        return {}
+
+
+def _dump(content: Any, out: str) -> None:
+    note = " The file of that name is kept beside it, with .earlier in its name." if os.path.exists(out) else ""
+    with atomic_path(out, keep_earlier=True) as path:
+        mmengine.dump(content, path)
+    print_log(f"Results has been saved to {out}.{note}", logger="current")
 
 
 def _check_out(out: str | None, item: str | None) -> None:

@@ -6,6 +6,8 @@ from bilt_mm.datasets.fashion_mnist import FashionMNISTDataset
 from bilt_mm.datasets.folders import NestedFolderDataset
 from bilt_mm.datasets.held_out import HeldOutSplit
 from bilt_mm.datasets.hierarchical import HierarchicalDataset
+from bilt_mm.datasets.loading import LoadPicture
+from bilt_mm.datasets.safeguards import ReadableImages, ReseededWorkers
 from bilt_mm.datasets.split_lists import INaturalist2019Dataset, TieredImageNetHDataset
 from bilt_mm.datasets.transforms import CutBanner, ReflectPad
 
@@ -18,7 +20,10 @@ __all__ = [
     "HeldOutSplit",
     "HierarchicalDataset",
     "INaturalist2019Dataset",
+    "LoadPicture",
     "NestedFolderDataset",
+    "ReadableImages",
     "ReflectPad",
+    "ReseededWorkers",
     "TieredImageNetHDataset",
 ]

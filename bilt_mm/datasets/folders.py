@@ -1,17 +1,19 @@
 """Photos in class folders of any depth."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy.readers.folders import is_junk
+from bilt_mm.pictures.listing import IMAGE_SUFFIXES, describe_others, image_folders
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+__all__ = ["IMAGE_SUFFIXES", "NestedFolderDataset", "image_folders"]
 
 
 @DATASETS.register_module()
@@ -34,11 +36,16 @@ class NestedFolderDataset(BaseDataset):
         root = Path(self.data_root)
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Set data_root to the folder of the class folders.")
-        found = dict(image_folders(root))
+        others: Counter[str] = Counter()
+        found = dict(image_folders(root, others=others))
+        for loose in found.pop(root, []):
+            if loose.suffix.lower() in IMAGE_SUFFIXES:
+                raise InputError(f"{loose} lies in no class folder. Move it into one, or out of {root}.")
+            others[f"{loose.suffix} outside the class folders"] += 1
         if not found:
-            raise InputError(f"{root} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
-        if root in found:
-            raise InputError(f"{found[root][0]} lies in no class folder. Move it into one, or out of {root}.")
+            raise InputError(f"{root} holds no images.")
+        if others:
+            print_log(f"{root}: {describe_others(others)}", logger="current", level=logging.WARNING)
         paths = tuple(folder.relative_to(root).parts for folder in found)
         self._metainfo.update(classes=tuple(path[-1] for path in paths), class_paths=paths)
         return [
@@ -46,18 +53,3 @@ class NestedFolderDataset(BaseDataset):
             for label, images in enumerate(found.values())
             for image in images
         ]
-
-
-def image_folders(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder at or under ``folder`` that holds images, with them, in sorted order. Hidden ones are skipped."""
-    real = folder.resolve()
-    if real in _above:
-        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
-    with os.scandir(folder) as scan:
-        entries = sorted((entry.name, entry.is_dir()) for entry in scan if not is_junk(entry.name))
-    images = [folder / name for name, is_dir in entries if not is_dir and name.lower().endswith(IMAGE_SUFFIXES)]
-    if images:
-        yield folder, images
-    for name, is_dir in entries:
-        if is_dir:
-            yield from image_folders(folder / name, (*_above, real))

@@ -6,15 +6,21 @@ from typing import Any
 import numpy as np
 from mmpretrain.registry import DATASETS
 
+from bilt_mm.datasets.folders import NestedFolderDataset
+from bilt_mm.datasets.labels import nested
+from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper
 from bilt_mm.errors import InputError
+from bilt_mm.pictures.listing import IMAGE_SUFFIXES
+from bilt_mm.pictures.splitting import is_held_out
 
 
 @DATASETS.register_module()
 class HeldOutSplit(DatasetWrapper):
-    """One side of a stratified split. Two wrappers that differ only in ``held_out`` share no sample.
+    """One side of a split. Two wrappers that differ only in ``held_out`` share no sample. Nest two for a third part.
 
-    Every class keeps at least one image. Nest two splits for a third part.
+    By "position", each class gives its exact share and keeps at least one image, but one image more or less
+    reshuffles them all: that suits a published data set. By "image", a side depends on the image's content alone.
 
     Args:
         dataset: The data set, or its config.
@@ -24,6 +30,9 @@ class HeldOutSplit(DatasetWrapper):
         per_class: Instead, the number of images of each class to hold out.
         seed: Chooses the images at random; None takes each class's last ones.
         pipeline: If given, it takes the place of the wrapped data set's.
+        by: "position" or "image".
+        always: Unless by position, the ids that are held out whatever chance says, as ``bilt-mm init`` lists them.
+        never: Those that never are.
     """
 
     def __init__(
@@ -34,22 +43,50 @@ class HeldOutSplit(DatasetWrapper):
         per_class: int | None = None,
         seed: int | None = 0,
         pipeline: Sequence[Any] | None = None,
+        by: str = "position",
+        always: str = "",
+        never: str = "",
     ) -> None:
         if fraction is not None and per_class is not None:
             raise InputError("HeldOutSplit takes fraction or per_class, not both: set the other to None.")
         share = 0.1 if fraction is None else fraction
         if not 0 < share < 1 or (per_class is not None and per_class < 1):
             raise InputError("HeldOutSplit needs a fraction between 0 and 1, or a per_class of 1 or more.")
+        if by not in ("position", "image"):
+            raise InputError(f"HeldOutSplit splits by 'position' or by 'image', not by {by!r}.")
+        if by != "position" and (per_class is not None or seed is None):
+            raise InputError(f"HeldOutSplit needs a fraction and a seed to split by {by}.")
         super().__init__(dataset, pipeline)
 
-        labels = self.get_gt_labels()
-        # NumPy guarantees RandomState's stream for all releases, so a stored split stays the same.
-        order = self.indices if seed is None else np.random.RandomState(seed).permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        chosen = np.zeros(len(labels), dtype=bool)
-        for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-            wanted = per_class or max(1, round(share * len(members)))
-            chosen[members[max(1, len(members) - wanted) :]] = True
+        placed = self._has_position() if by == "position" else np.zeros(len(self), dtype=bool)
+        chosen = np.zeros(len(self), dtype=bool)
+        if not placed.all():
+            ids = survey_of(self).ids
+            if not len(ids):
+                raise InputError("HeldOutSplit cannot split by image: the data set's samples have no img_path or img.")
+            chosen = is_held_out(ids, share, seed or 0, always, never)
+        if placed.any():
+            chosen[placed] = _held_out_by_position(self.get_gt_labels()[placed], share, per_class, seed)
         if not chosen.any():
-            raise InputError("HeldOutSplit has nothing to hold out: no class has more than one image.")
+            raise InputError(
+                "HeldOutSplit has nothing to hold out: there are too few images, or none in a class of two."
+            )
         self.indices = np.flatnonzero(chosen == held_out)
+
+    def _has_position(self) -> np.ndarray:
+        """Class folders' files of unusual formats go by their content, so that reading more formats moves no image."""
+        if not any(isinstance(inner, NestedFolderDataset) for inner in nested(self)):
+            return np.ones(len(self), dtype=bool)
+        files = (self.get_data_info(index).get("img_path", ".png") for index in range(len(self)))
+        return np.array([file.lower().endswith(IMAGE_SUFFIXES) for file in files])
+
+
+def _held_out_by_position(labels: np.ndarray, share: float, per_class: int | None, seed: int | None) -> np.ndarray:
+    # NumPy guarantees RandomState's stream for all releases, so a stored split stays the same.
+    order = np.arange(len(labels)) if seed is None else np.random.RandomState(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    chosen = np.zeros(len(labels), dtype=bool)
+    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        wanted = per_class or max(1, round(share * len(members)))
+        chosen[members[max(1, len(members) - wanted) :]] = True
+    return chosen

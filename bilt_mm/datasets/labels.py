@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from mmengine.logging import print_log
 
 from bilt_mm.errors import ClassMatchError
@@ -15,6 +16,8 @@ from bilt_mm.hierarchy import ClassKey, Hierarchy, match_classes
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
 
 ClassMap = Mapping[str | int, ClassKey]
+# Labels index a list.
+_LARGEST_ID = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class Labels:
         folders: Each label's folder, where the data set was read from class folders.
         tree: The tree that the labels have been matched to.
         nodes: Each label's node in ``tree``, or ``NO_NODE`` for one left out on purpose.
+        numbers: The bare numbers that occur, where they are known.
     """
 
     names: Sequence[ClassKey] | None = None
     folders: Sequence[str] | None = None
     tree: Hierarchy | None = None
     nodes: Sequence[int] = ()
+    numbers: frozenset[int] | None = None
 
     @classmethod
     def from_metainfo(cls, metainfo: Mapping[str, Any] | None) -> Labels:
@@ -48,6 +53,11 @@ class Labels:
         """The labels of a built data set."""
         labels = cls.from_metainfo(getattr(dataset, "metainfo", None))
         folders = [tuple(inner.folder_to_idx) for inner in nested(dataset) if hasattr(inner, "folder_to_idx")]
+        if labels.names is None and hasattr(dataset, "get_data_info"):
+            given = (dataset.get_data_info(index).get("gt_label", -1) for index in range(len(dataset)))
+            return cls(
+                numbers=frozenset(int(label) for label in given if isinstance(label, int | np.integer) and label >= 0)
+            )
         if labels.tree is not None or not folders:
             return labels
         if len(set(folders)) > 1:
@@ -73,7 +83,7 @@ class Labels:
             translated = _translate(self.tree, tree)
             return [NO_NODE if node == NO_NODE else translated[node] for node in self.nodes]
         if self.names is None:
-            return _match_numbers(tree)
+            return _match_numbers(tree, self.numbers)
         if self.folders is None or tuple(self.folders) == self.names:
             return _match(tree, self.names, class_map, allow_missing)
         return self._match_folders_or_names(tree, self.names, self.folders, class_map, allow_missing)
@@ -83,7 +93,7 @@ class Labels:
         nodes = self.nodes_in(tree)
         seen = set()
         for output, node in enumerate(nodes):
-            if node == NO_NODE and self.nodes[output] == NO_NODE:
+            if node == NO_NODE and (self.nodes[output] == NO_NODE if self.tree else self.names is None):
                 continue
             if not 0 <= node < tree.num_classes or node in seen:
                 name = display_name(self.names[output]) if self.names else output
@@ -131,21 +141,31 @@ def nested(dataset: Any) -> Iterator[Any]:
         yield from nested(inner)
 
 
-def _match_numbers(tree: Hierarchy) -> list[int]:
-    """Bare labels mean the leaves of those names, or else, with a warning, the leaves in their order."""
+def _match_numbers(tree: Hierarchy, numbers: frozenset[int] | None) -> list[int]:
+    """Bare labels are the leaves' numeric names or ids, or else, with a warning, the leaves in their order."""
     leaves = list(range(tree.num_classes))
     remedy = "Give it classes=[...], the name of each label in turn."
-    if not all(name.isdecimal() for name in tree.classes):
-        message = f"The data set does not name its classes, so label i is taken to be the tree's leaf i. {remedy}"
-        print_log(message, logger="current", level=logging.WARNING)
-        return leaves
-    numbers = [int(name) for name in tree.classes]
-    if sorted(numbers) != leaves:
+    numeric = (
+        [int(name) for name in (tree.names[leaf], *tree.aliases.get(leaf, ())) if name.isdecimal()] for leaf in leaves
+    )
+    columns = [ids for ids in zip(*numeric, strict=False) if len(set(ids)) == len(leaves)]
+    readings = {ids for ids in columns if set(ids) >= (numbers or set(leaves))}
+    could_be_positions = max(numbers or [0]) < len(leaves) and not any(sorted(ids) == leaves for ids in readings)
+    if len(readings) == 1 and not could_be_positions and max(ids := readings.pop()) <= _LARGEST_ID:
+        nodes = [NO_NODE] * (max(ids) + 1)
+        for leaf, number in enumerate(ids):
+            nodes[number] = leaf
+        return nodes
+    is_named = all(name.isdecimal() for name in tree.classes)
+    # Ids that rise with the leaves give the same order as positions do.
+    if readings or is_named or any(list(ids) != sorted(ids) or not could_be_positions for ids in columns):
         raise ClassMatchError(
-            f"The data set does not name its classes, and the tree's leaves are numbers other than 0 to {leaves[-1]}, "
-            f"so a label could be a leaf's name or its position. {remedy}"
+            "The data set does not name its classes, and the tree numbers its leaves in a way of its own, so a "
+            f"label could be a leaf's id, its name or its position. {remedy}"
         )
-    return sorted(leaves, key=numbers.__getitem__)
+    message = f"The data set does not name its classes, so label i is taken to be the tree's leaf i. {remedy}"
+    print_log(message, logger="current", level=logging.WARNING)
+    return leaves
 
 
 def _match(tree: Hierarchy, keys: Sequence[ClassKey], class_map: ClassMap | None, allow_missing: bool) -> list[int]:

@@ -1,26 +1,48 @@
-"""Finding the images that two data sets share."""
+"""The ids of a data set's images, and the images that two data sets share."""
 
 import hashlib
-import os
+import weakref
 from typing import Any
+
+import numpy as np
+
+from bilt_mm.datasets.wrapper import DatasetWrapper
+from bilt_mm.pictures.survey import Survey, content_id, survey
+
+_SURVEYS: weakref.WeakKeyDictionary[Any, Survey] = weakref.WeakKeyDictionary()
 
 
 def shared_images(first: Any, second: Any) -> int:
-    """How many images of ``first`` are in ``second``: the same file, or the same pixels if held in memory."""
-    others = set(_identities(second))
-    return sum(identity in others for identity in _identities(first))
+    """How many images of ``first`` are in ``second``: files of the same content, or the same pixels in memory."""
+    return int(np.isin(survey_of(first).ids, survey_of(second).ids).sum())
 
 
-def _identities(dataset: Any) -> list[Any]:
-    identities: list[Any] = []
-    real_folders: dict[str, str] = {}
-    for index in range(len(dataset) if hasattr(dataset, "get_data_info") else 0):
+def survey_of(dataset: Any) -> Survey:
+    """The id of each image, and the unreadable ones. It is empty if the data set shows neither files nor pixels."""
+    if isinstance(dataset, DatasetWrapper):
+        ids, problems = survey_of(dataset.dataset)
+        if not len(ids):
+            return Survey(ids, {})
+        bad = np.flatnonzero(np.isin(dataset.indices, list(problems))).tolist()
+        return Survey(ids[dataset.indices], {index: problems[dataset.indices[index]] for index in bad})
+    if dataset not in _SURVEYS:
+        _SURVEYS[dataset] = _surveyed(dataset)
+    return _SURVEYS[dataset]
+
+
+def _surveyed(dataset: Any) -> Survey:
+    ids = np.zeros(len(dataset) if hasattr(dataset, "get_data_info") else 0, np.int64)
+    files = {}
+    for index in range(len(ids)):
         info = dataset.get_data_info(index)
-        if "img_path" in info:
-            folder, name = os.path.split(info["img_path"])
-            if folder not in real_folders:
-                real_folders[folder] = os.path.realpath(folder)
-            identities.append((real_folders[folder], name))
-        elif "img" in info:
-            identities.append(hashlib.blake2b(info["img"].tobytes(), digest_size=16).digest())
-    return identities
+        if "img" in info:
+            ids[index] = content_id(hashlib.sha256(np.asarray(info["img"]).tobytes()).digest())
+        elif "img_path" not in info:
+            return Survey(ids[:0], {})
+        elif "://" in str(info["img_path"]):
+            ids[index] = content_id(str(info["img_path"]).encode())
+        else:
+            files[index] = str(info["img_path"])
+    positions, found = list(files), survey(list(files.values()))
+    ids[positions] = found.ids
+    return Survey(ids, {positions[at]: problem for at, problem in found.problems.items()})

@@ -10,13 +10,14 @@ from typing import Any
 from mmengine.dist import broadcast
 from mmengine.hooks import Hook
 from mmengine.logging import print_log
+from mmengine.model import BaseTTAModel
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.fallback_setup import prepare_fallback
 from bilt_mm.engine.load_record import BackboneRecord, LoadRecord
-from bilt_mm.engine.lookup import sections, tree_specs, unwrap
+from bilt_mm.engine.lookup import is_stock_metric, sections, tree_specs, unwrap
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.engine.wrapping import has_inner_labels, is_wrapper, matched, wrappers_in
 from bilt_mm.errors import CheckpointError, ClassMatchError
@@ -50,6 +51,8 @@ class HierarchyHook(Hook):
         self._bound: set[TreeMetric] = set()
         self._decision: Decision | None = None
         self._has_warned = False
+        for module in filter(lambda module: isinstance(module, BaseTTAModel), runner.model.modules()):
+            module.decides_after_averaging = True
         if self.tree_head is not None:
             self.tree_head.defer_load_errors = True
             self._set_one_hot_width(self.tree_head.num_classes)
@@ -87,15 +90,12 @@ class HierarchyHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self._stored, self._trained_on = stored_outputs(checkpoint), None
+        self._load_record.is_resuming = bool(runner._resume)
         self._bound.clear()
 
     def require_resumable(self) -> None:
         """Refuse to resume from the checkpoint that was just loaded, unless all of it fits."""
-        if problem := self._load_record.problem(self.classifier):
-            raise CheckpointError(
-                f"Training cannot resume, since the checkpoint does not fit the model: {problem}. Use the config "
-                "it was trained with, or fine-tune from it with load_from and without --resume."
-            )
+        self._load_record.require_resumable(self.classifier)
 
     def before_train(self, runner: Runner) -> None:
         if problem := self._load_record.problem(self.classifier):
@@ -173,7 +173,7 @@ class HierarchyHook(Hook):
             for metric in metrics:
                 metric.bind(tree, labels, *self._outputs(dataset, labels))
             self._bound.update(metrics)
-        stock = [m for m in loop.evaluator.metrics if type(m).__module__.startswith("mmpretrain.")]
+        stock = [m for m in loop.evaluator.metrics if is_stock_metric(m)]
         if stock and self.tree_head is None and tree is not None:
             labels, outputs = self.meanings(loop.dataloader.dataset)
             if any(label != leaf for label, leaf in zip(labels.nodes_in(tree), outputs.leaves_in(tree), strict=False)):
@@ -221,6 +221,7 @@ class HierarchyHook(Hook):
             raise ClassMatchError(
                 "The data set numbers its classes otherwise than the head's tree. Wrap it in a HierarchicalDataset."
             )
+        self.tree_head.labels_are_matched = True
         if has_inner_labels(dataset):
             self._set_one_hot_width(tree.num_nodes)
         return labels

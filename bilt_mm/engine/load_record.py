@@ -8,9 +8,14 @@ from bilt_mm.errors import CheckpointError
 
 
 class LoadRecord:
-    """Remembers what went wrong the last time a model loaded a ``state_dict``."""
+    """Remembers what went wrong the last time a model loaded a ``state_dict``.
+
+    Attributes:
+        is_resuming: Refuse at once what does not fit. The optimiser would fail on it next, without saying why.
+    """
 
     def __init__(self, model: nn.Module) -> None:
+        self.is_resuming = False
         self.clear()
         model._register_load_state_dict_pre_hook(self._watch)
         model.register_load_state_dict_post_hook(self._keep)
@@ -34,6 +39,14 @@ class LoadRecord:
         extra = [key for key in self._unexpected if key.startswith(("backbone.", "neck.")) and key.endswith(".weight")]
         return f"the model has no place for {extra[0]}" if extra else ""
 
+    def require_resumable(self, model: nn.Module) -> None:
+        """Refuse to resume, unless all of the checkpoint fits."""
+        if problem := self.problem(model):
+            raise CheckpointError(
+                f"Training cannot resume, since the checkpoint does not fit the model: {problem}. Use the config "
+                "it was trained with, or fine-tune from it with load_from and without --resume."
+            )
+
     def _watch(
         self,
         state: Any,
@@ -50,6 +63,9 @@ class LoadRecord:
     def _keep(self, model: nn.Module, incompatible_keys: Any) -> None:
         # MMEngine is about to add its own summary to the errors, of harmless extra keys too.
         self._errors = list(self._errors)
+        if self.is_resuming:
+            self.is_resuming = False
+            self.require_resumable(model)
 
 
 class BackboneRecord(LoadRecord):

@@ -18,6 +18,11 @@ def unwrap(model: nn.Module) -> Any:
     return model
 
 
+def is_stock_metric(metric: Any) -> bool:
+    """Whether a metric is MMPretrain's, and so compares bare numbers."""
+    return type(metric).__module__.startswith("mmpretrain.")
+
+
 def sections(config: Any) -> Iterator[Any]:
     """Every dict within a config, itself included. Trees written out in it are not entered."""
     if isinstance(config, Mapping):
@@ -39,3 +44,9 @@ def tree_specs(runner: Runner) -> list[HierarchySpec]:
         m for e in evaluators for m in (e if isinstance(e, list) else getattr(e, "__dict__", {}).get("metrics", []))
     ]
     return specs + [metric._hierarchy for metric in built if isinstance(metric, TreeMetric) and metric._hierarchy]
+
+
+def type_name(config: Mapping[str, Any]) -> str:
+    """The class that a config names, without its scope or module."""
+    kind = config.get("type", "")
+    return getattr(kind, "__name__", str(kind)).rpartition(".")[2]

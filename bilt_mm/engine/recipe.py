@@ -27,7 +27,11 @@ def keep_total_batch_size(runner: Runner) -> None:
     if ranks * per_rank * steps == total:
         message += f" keep the recipe's total of {total} and its learning rate."
     else:
-        runner.auto_scale_lr = dict(enable=True, base_batch_size=total / steps)
+        scaling = dict(enable=True, base_batch_size=total / steps)
+        if isinstance(runner, Runner):
+            runner.auto_scale_lr = scaling
+        else:
+            runner.strategy._auto_scale_lr = scaling
         factor = ranks * per_rank * steps / total
         message += f" are not the recipe's total of {total}, so the learning rate is scaled by {factor:.3g}."
     if ranks > 1:

@@ -1,6 +1,9 @@
 """Drawing test images under the names that their labels have in the tree."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,20 +12,26 @@ from mmpretrain.engine import VisualizationHook
 from mmpretrain.registry import HOOKS
 from mmpretrain.structures import DataSample
 
+from bilt_mm.datasets.safeguards import STANDS_IN_FOR
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
+from bilt_mm.files import atomic_path
 from bilt_mm.functional.columns import to_tree_order
 
 
 @HOOKS.register_module()
 class TreeVisualizationHook(VisualizationHook):
-    """MMPretrain's hook names truths and predictions from one list, so this one first turns both into nodes."""
+    """MMPretrain's hook names truths and predictions from one list, so this one first turns both into nodes.
+
+    No drawing replaces another: not that of a namesake in another class, nor an earlier test's.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"text_cfg": dict(parse_math=False), **options})
 
     def before_test_epoch(self, runner: Runner) -> None:
         hook = HierarchyHook.install(runner)
-        self._tree = hook.tree
+        self._tree, self._seen = hook.tree, 0
+        self._uses: Counter[str] = Counter()
         if hook.tree is not None:
             labels, outputs = hook.meanings(runner.test_dataloader.dataset)
             self._label_nodes = torch.tensor(labels.nodes_in(hook.tree))
@@ -30,12 +39,27 @@ class TreeVisualizationHook(VisualizationHook):
             self.draw_args["classes"] = hook.tree.names
 
     def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: Sequence[DataSample]) -> None:
-        super().after_test_iter(runner, batch_idx, data_batch, [self._in_tree(sample.cpu()) for sample in outputs])
+        # With TTA there is a list of samples for each view, and the last view is the plain one.
+        has_views = not isinstance(data_batch["data_samples"][0], DataSample)
+        for image, sample in zip(data_batch["inputs"][-1] if has_views else data_batch["inputs"], outputs, strict=True):
+            if self.enable and self._seen % self.interval == 0 and STANDS_IN_FOR not in sample:
+                name = os.path.basename(sample.get("img_path") or str(self._seen))
+                file = f"{name}_{self._uses[name] * runner.world_size + runner.rank}.png"
+                self._uses[name] += 1
+                with (
+                    atomic_path(os.path.join(self.out_dir, file), keep_earlier=True)
+                    if self.out_dir
+                    else nullcontext() as path
+                ):
+                    pixels = image.permute(1, 2, 0).cpu().numpy().astype("uint8")
+                    options = {**self.draw_args, "name": name, "out_file": path and str(path)}
+                    self._visualizer.visualize_cls(pixels, self._in_tree(sample.cpu()), **options)
+            self._seen += 1
 
     def _in_tree(self, sample: DataSample) -> DataSample:
         if self._tree is None:
             return sample
-        shown = DataSample(metainfo={"img_path": sample.img_path} if "img_path" in sample else None)
+        shown = DataSample()
         probabilities, scores = (
             to_tree_order(values[None], self._output_leaves, self._tree.num_classes)[0]
             for values in (sample.pred_score, sample.get("pred_rank_score", sample.pred_score))

@@ -62,6 +62,6 @@ class FallbackMetric(TreeMetric):
                 "avg_sig": curve.avg_sig.tolist(),
                 "area": curve.area,
             }
-            with atomic_path(self.curve_file) as path:
+            with atomic_path(self.curve_file, keep_earlier=True) as path:
                 path.write_text(json.dumps(points))
         return {**fallback_scores(self.hierarchy, answers, flat, truths), "curve_area": curve.area}

@@ -3,13 +3,13 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import BinaryIO
 
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from bilt_mm.errors import InputError
+from bilt_mm.files import atomic_path
 from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.preprocessing import converted
 from bilt_mm.inference.results import Result
@@ -48,18 +48,17 @@ class Drawer:
         pen = ImageDraw.Draw(canvas)
         for row, line in enumerate(lines):
             pen.text((_MARGIN, picture.height + _MARGIN + row * _LINE_HEIGHT), line, "black", self._font)
-        with self._new_file(Path(result["img_path"] or "array").stem[:_STEM_LENGTH]) as file:
-            canvas.save(file, "PNG")
-        return Path(file.name)
+        file = self._new_name(Path(result["img_path"] or "array").stem[:_STEM_LENGTH])
+        with atomic_path(file) as path:
+            canvas.save(path, "PNG")
+        return file
 
-    def _new_file(self, stem: str) -> BinaryIO:
+    def _new_name(self, stem: str) -> Path:
         while True:
             self._uses[stem] += 1
             number = f"_{self._uses[stem]}" if self._uses[stem] > 1 else ""
-            try:
-                return (self._folder / f"{stem}{number}.png").open("xb")
-            except FileExistsError:
-                continue
+            if not os.path.lexists(file := self._folder / f"{stem}{number}.png"):
+                return file
 
 
 def _caption(result: Result) -> list[str]:

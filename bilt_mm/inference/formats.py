@@ -46,7 +46,7 @@ def csv_lines(results: Iterable[Result], tree: Hierarchy) -> Iterator[str]:
         trusted = ["", "", ""]
         if result["pred_node"] is not None:
             level = ["", *tree.level_names][len(result["pred_path"])]
-            trusted = [trusted_label(result), level, result["pred_confidence"]]
+            trusted = [trusted_label(result), level, result["pred_confidence"] if result["pred_path"] else ""]
         levels = [level[key] for level in result["pred_levels"] for key in ("name", "confidence")]
         yield csv_line([result["img_path"], result["pred_class"], *trusted, *levels])
 

@@ -66,7 +66,8 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         """The result of each image.
 
         Args:
-            inputs: A file, a folder or a uint8 array (BGR, BGRA or grey), or several.
+            inputs: A file or its bytes, a folder, a PIL image, a uint8 array (BGR, BGRA or grey), a uint8 tensor
+                (RGB or grey, channels first), or several.
             return_datasamples: Return the model's ``DataSample`` for each image instead.
             batch_size: The number of images that the model takes at once.
             show_dir: Draw each result into a new file in this folder.

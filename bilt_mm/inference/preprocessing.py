@@ -6,15 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import mmcv
 import numpy as np
+import torch
 from mmengine.dataset import Compose
 from mmpretrain.registry import TRANSFORMS
+from PIL import Image
+from torch import Tensor
 
-from bilt_mm.engine.lookup import sections
+from bilt_mm.datasets.loading import decoded
+from bilt_mm.engine.lookup import sections, type_name
 from bilt_mm.errors import InputError
+from bilt_mm.pictures.decoding import pixels_of
 
-ImageSource = str | os.PathLike[str] | np.ndarray
+__all__ = ["LOADER", "ImageSource", "Preprocessing", "UnreadableImageError", "converted", "type_name"]
+
+ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image | Tensor | bytes
+SOURCE_TYPES = (str, os.PathLike, np.ndarray, Image.Image, Tensor, bytes)
 
 LOADER = "LoadImageFromFile"
 # Data sets that hold arrays: their channels, and the size that their pipelines take for granted.
@@ -78,7 +85,7 @@ class Preprocessing:
 
     def __call__(self, source: ImageSource) -> dict[str, Any]:
         """The ``inputs`` and ``data_samples`` of one image. An array is taken as BGR, BGRA or grey."""
-        path = None if isinstance(source, np.ndarray) else os.fspath(source)
+        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         try:
             image = self._converted(self.decode(source))
             results = dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
@@ -87,18 +94,26 @@ class Preprocessing:
                 raise ValueError(f"it has {len(packed['inputs'])} channels, and the model takes {self._means}")
         except Exception as error:  # decoders and transforms raise anything from AssertionError to cv2.error
             reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-            raise UnreadableImageError(f"{path or 'An array'} cannot be used: {reason}") from error
+            raise UnreadableImageError(f"{path or 'An image'} cannot be used: {reason}") from error
         return packed
 
     def decode(self, source: ImageSource, color_type: str | None = None) -> np.ndarray:
-        """The pixels of a file, in OpenCV's order. An array is returned as it is."""
+        """The pixels of any source, in OpenCV's order. An array is returned as it is."""
+        color_type = color_type or self.color_type
         if isinstance(source, np.ndarray):
             return source
-        content = Path(source).read_bytes()
-        image = mmcv.imfrombytes(content, color_type or self.color_type, backend=self.decoder) if content else None
-        if image is None:
-            raise ValueError("it is damaged, or is no image")
-        return image
+        if isinstance(source, Image.Image):
+            return pixels_of(source, color_type.startswith("gray"), not color_type.endswith("orientation"))
+        if isinstance(source, Tensor):
+            if source.dtype != torch.uint8 or source.ndim != 3 or len(source) not in (1, 3, 4):
+                raise ValueError(
+                    f"it is a {source.dtype} tensor of shape {tuple(source.shape)}, not uint8 RGB or grey of shape "
+                    "(C, H, W), as torchvision decodes it. The model does its own resizing and normalising"
+                )
+            return source[:3].flip(0).permute(1, 2, 0).cpu().numpy()
+        if not isinstance(source, str | os.PathLike | bytes):
+            raise ValueError(f"a {type(source).__name__} is no path, PIL image, array, tensor or bytes")
+        return decoded(source if isinstance(source, bytes) else Path(source).read_bytes(), color_type, self.decoder)
 
     def _converted(self, image: np.ndarray) -> np.ndarray:
         if self.channels != "unchanged":
@@ -115,9 +130,3 @@ def converted(image: np.ndarray, channels: str) -> np.ndarray:
         )
     code = _CONVERSIONS.get((count, channels))
     return image.copy() if code is None else cv2.cvtColor(np.ascontiguousarray(image), code)
-
-
-def type_name(config: Mapping[str, Any]) -> str:
-    """The class that a config names, without its scope or module."""
-    kind = config.get("type", "")
-    return getattr(kind, "__name__", str(kind)).rpartition(".")[2]

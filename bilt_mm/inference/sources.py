@@ -1,14 +1,14 @@
 """Listing the images that some paths stand for."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from bilt_mm.datasets.folders import IMAGE_SUFFIXES, image_folders
 from bilt_mm.inference.console import warn
-from bilt_mm.inference.preprocessing import ImageSource
+from bilt_mm.inference.preprocessing import SOURCE_TYPES, ImageSource
+from bilt_mm.pictures.listing import describe_others, image_folders
 
 Inputs = ImageSource | Iterable[ImageSource]
 
@@ -16,12 +16,17 @@ Inputs = ImageSource | Iterable[ImageSource]
 def list_images(inputs: Inputs) -> list[ImageSource]:
     """The files and arrays as given, and each folder's images at any depth, in sorted order."""
     images: list[ImageSource] = []
-    for source in [inputs] if isinstance(inputs, str | os.PathLike | np.ndarray) else inputs:
-        if isinstance(source, np.ndarray) or not os.path.isdir(source):
+    is_one = isinstance(inputs, SOURCE_TYPES) and getattr(inputs, "ndim", 0) != 4
+    sources: Any = [inputs] if is_one or not isinstance(inputs, Iterable) else inputs
+    for source in sources:
+        if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
             images.append(source)
             continue
-        found = [str(file) for _, files in image_folders(Path(source)) for file in files]
+        others: Counter[str] = Counter()
+        found = [str(file) for _, files in image_folders(Path(source), others=others) for file in files]
+        if others:
+            warn(f"{source}: {describe_others(others)}")
         if not found:
-            warn(f"{source} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
+            warn(f"{source} holds no images.")
         images += found
     return images

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from bilt_mm.hierarchy.describe import printable
+from bilt_mm.text import escaped
+
+__all__ = ["WITHDRAWN", "escaped", "level_steps", "trusted_confidence", "trusted_label"]
 
 WITHDRAWN = "(withdrawn)"
-
-
-def escaped(text: str) -> str:
-    """``text`` at its full length, with control codes spelt out."""
-    return text if text.isprintable() else "".join(map(printable, text))
 
 
 def trusted_label(result: Mapping[str, Any]) -> str:

@@ -5,7 +5,6 @@ import io
 import logging
 from typing import Any
 
-import mmcv
 import numpy as np
 from mmengine import fileio
 from mmengine.logging import print_log
@@ -15,6 +14,7 @@ from torch import nn
 
 from bilt_mm.datasets.benchmark import BenchmarkDataset
 from bilt_mm.datasets.labels import nested
+from bilt_mm.datasets.loading import decoded
 from bilt_mm.report.outcomes import Source
 
 _LONGEST_SIDE = 320
@@ -47,7 +47,7 @@ class Pictures:
         """The URI of the picture of the test's ``index``-th image, or None if it cannot be read."""
         try:
             if source.path:
-                pixels = mmcv.imfrombytes(fileio.get(source.path), channel_order="rgb")
+                pixels = decoded(fileio.get(source.path), "color", "cv2")[..., ::-1]
             else:
                 pixels = self._held_pixels(index, source)
             image = Image.fromarray(pixels).convert("RGB")

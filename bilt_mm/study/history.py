@@ -24,7 +24,7 @@ class HistoryHook(Hook):
         self.history: dict[str, dict[str, float]] = read_record(file)["history"] if file.exists() else {}
 
     def before_train(self, runner: Runner) -> None:
-        # A checkpoint is written before its validation, which MMEngine does not make up for when it resumes.
+        # A checkpoint is written before its validation, and once more before this record is.
         step = _step(runner)
         self.history = {key: figures for key, figures in self.history.items() if int(key) <= step}
         if step and str(step) not in self.history:

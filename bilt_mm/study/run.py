@@ -14,6 +14,7 @@ from mmengine.config import Config
 
 from bilt_mm.apis.checkpoints import find_checkpoint
 from bilt_mm.apis.running import build_runner, build_test_runner
+from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.spec import as_hierarchy, spec_file
@@ -39,13 +40,18 @@ class Training:
             if not self.cfg.get(f"{split}_dataloader"):
                 raise InputError(f"{cfg.filename} has no {split}_dataloader, which a comparison needs.")
         _require_lca_metric(self.cfg, "val_evaluator")
-        # MMEngine removes an old checkpoint before it writes the new one, so one alone could be lost.
         checkpoint = dict(type="CheckpointHook", save_best="lca/accuracy", rule="greater")
         checkpoint |= {k: v for k, v in self.cfg.get("default_hooks", {}).get("checkpoint", {}).items() if v}
         self.cfg.merge_from_dict({"default_hooks.checkpoint": checkpoint | {"max_keep_ckpts": 2}, "randomness.seed": 0})
-        settings = {key: value for key, value in self.cfg.items() if key not in _TEST_KEYS}
-        name = _fingerprint(settings | _trees_in_files(settings, trees))
-        self.folder = work_dir / name / f"seed_{seed}"
+        settings = {key: value for key, value in self.cfg.items() if key not in (*_TEST_KEYS, ALLOW_KEY)}
+        settings |= _trees_in_files(settings, trees)
+        # Saving every epoch is the default, so it is the same training whether a config says so or not.
+        unsaid = {**settings["default_hooks"], "checkpoint": dict(settings["default_hooks"]["checkpoint"])}
+        if unsaid["checkpoint"].get("interval") == 1:
+            del unsaid["checkpoint"]["interval"]
+        as_said = work_dir / _fingerprint(settings)
+        folder = as_said if as_said.exists() else work_dir / _fingerprint(settings | {"default_hooks": unsaid})
+        self.folder = folder / f"seed_{seed}"
         self.cfg.merge_from_dict({"randomness.seed": seed, "work_dir": str(self.folder)})
 
     def finish(self) -> dict[str, Any]:
@@ -55,7 +61,11 @@ class Training:
         with FileLock(self.folder / "lock"):
             if not done.exists():
                 write_record(done, **self._train())
-                for resumable in [*self.folder.glob("epoch_*.pth"), *self.folder.glob("iter_*.pth")]:
+                for resumable in [
+                    *self.folder.glob("last_checkpoint"),
+                    *self.folder.glob("epoch_*.pth"),
+                    *self.folder.glob("iter_*.pth"),
+                ]:
                     resumable.unlink()
         return read_record(done)
 

@@ -4,8 +4,7 @@ default_scope = "mmpretrain"
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=100),
     # The paper tests the epoch with the best validation top-1.
-    # With one, an interruption could leave none: the old checkpoint is removed before the new one is written.
-    checkpoint=dict(type="CheckpointHook", max_keep_ckpts=2, save_best="lca/accuracy", rule="greater"),
+    checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=2, save_best="lca/accuracy", rule="greater"),
     visualization=dict(type="VisualizationHook", enable=False),
 )
 env_cfg = dict(mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0), dist_cfg=dict(backend="nccl"))

@@ -2,12 +2,14 @@
 
 Since PyTorch 2.6, ``torch.load`` refuses the log history that MMEngine puts into every checkpoint. We allow
 just what that history needs. The onedl fork answers a refusal by loading without any check, and MMEngine
-checks nothing that comes from a URL, so both loaders are replaced by ones that always check.
+checks nothing that comes from a URL, so our runs and commands use loaders that always check.
 """
 
+import argparse
+import functools
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.error import URLError
@@ -18,6 +20,7 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import CheckpointLoader
 
+from bilt_mm.engine.host.scope import is_ours
 from bilt_mm.errors import CheckpointError
 
 
@@ -30,7 +33,14 @@ def _history_statistic(owner: Any, name: str) -> Any:
 
 def _allow_log_history() -> None:
     rebuilders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
-    allowed: list[Any] = [HistoryBuffer, np.ndarray, np.dtype, (_history_statistic, "builtins.getattr")]
+    # Training scripts often store their arguments, which are plain data.
+    allowed: list[Any] = [
+        argparse.Namespace,
+        HistoryBuffer,
+        np.ndarray,
+        np.dtype,
+        (_history_statistic, "builtins.getattr"),
+    ]
     # NumPy 1 wrote "core" where NumPy 2 writes "_core".
     allowed += [(f, f"numpy.{core}.multiarray.{name}") for name, f in rebuilders.items() for core in ("core", "_core")]
     allowed += [type(np.dtype(name)) for name in ("float64", "float32", "int64")]
@@ -88,9 +98,18 @@ def load_from_huggingface(filename: str, map_location: Any = "cpu") -> Any:
     return load_from_local(path, map_location)
 
 
+def _either(safe: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def load(name: str, *args: Any, **options: Any) -> Any:
+        _allow_log_history()
+        return (safe if is_ours() or str(name).endswith(".safetensors") else stock)(name, *args, **options)
+
+    return load
+
+
 CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
 # An older PyTorch, beside an existing host, has no such list of allowed names.
 if torch.__version__ >= (2, 6):  # type: ignore[operator]
     _allow_log_history()
-    CheckpointLoader.register_scheme("", load_from_local, force=True)
-    mmengine.runner.checkpoint.load_url = load_url
+    CheckpointLoader.register_scheme("", _either(load_from_local, CheckpointLoader._schemes[""]), force=True)
+    mmengine.runner.checkpoint.load_url = _either(load_url, mmengine.runner.checkpoint.load_url)

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 import torch.distributed
+from mmengine._strategy import DDPStrategy
 from mmengine.device import get_device
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.runner import Runner
@@ -15,19 +16,29 @@ from torch import nn
 from bilt_mm.errors import InputError
 
 _setup_env, _wrap_model = Runner.setup_env, Runner.wrap_model
+_setup_strategy, _wrap_in_strategy = DDPStrategy._setup_distributed, DDPStrategy._wrap_model
 
 
 @functools.wraps(_setup_env)
 def _setup_env_with_gloo(runner: Runner, env_cfg: dict[str, Any]) -> None:
-    if runner.launcher == "pytorch":
+    _join_group(runner.launcher, env_cfg.get("dist_cfg", {}))
+    _setup_env(runner, env_cfg)
+
+
+@functools.wraps(_setup_strategy)
+def _setup_strategy_with_gloo(strategy: DDPStrategy, launcher: str = "pytorch", **options: Any) -> None:
+    _join_group(launcher, options)
+    _setup_strategy(strategy, launcher, **options)
+
+
+def _join_group(launcher: str, options: dict[str, Any]) -> None:
+    if launcher == "pytorch":
         _check_devices()
     # MMEngine's init_dist selects a CUDA device whatever the backend. It is skipped once a group exists.
-    if runner.launcher == "pytorch" and get_device() == "cpu" and not torch.distributed.is_initialized():
-        seconds = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
-        torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=seconds))
+    if launcher == "pytorch" and get_device() == "cpu" and not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=options.get("timeout", 1800)))
         # A group that is still alive when Python shuts down can abort a finished run.
         atexit.register(_leave_group)
-    _setup_env(runner, env_cfg)
 
 
 def _check_devices() -> None:
@@ -45,15 +56,24 @@ def _leave_group() -> None:
 
 @functools.wraps(_wrap_model)
 def _wrap_model_on_cpu(runner: Runner, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
-    options = dict(model_wrapper_cfg or {})
+    options = {"find_unused_parameters": runner.cfg.get("find_unused_parameters", False), **(model_wrapper_cfg or {})}
+    return (runner.distributed and _wrapped_on_cpu(model, options)) or _wrap_model(runner, model_wrapper_cfg, model)
+
+
+@functools.wraps(_wrap_in_strategy)
+def _wrap_in_strategy_on_cpu(strategy: DDPStrategy, model: nn.Module) -> nn.Module:
+    return _wrapped_on_cpu(model, dict(strategy.model_wrapper or {})) or _wrap_in_strategy(strategy, model)
+
+
+def _wrapped_on_cpu(model: nn.Module, options: dict[str, Any]) -> nn.Module | None:
     is_stock = options.pop("type", "MMDistributedDataParallel") == "MMDistributedDataParallel"
-    if not (runner.distributed and get_device() == "cpu" and is_stock) or is_model_wrapper(model):
-        return _wrap_model(runner, model_wrapper_cfg, model)
+    if get_device() != "cpu" or not is_stock or is_model_wrapper(model):
+        return None
     # MMEngine always passes device_ids, and SyncBatchNorm runs only on GPUs.
-    options.setdefault("broadcast_buffers", False)
-    options.setdefault("find_unused_parameters", runner.cfg.get("find_unused_parameters", False))
-    return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **options)
+    return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **{"broadcast_buffers": False, **options})
 
 
+DDPStrategy._setup_distributed = _setup_strategy_with_gloo
+DDPStrategy._wrap_model = _wrap_in_strategy_on_cpu
 Runner.setup_env = _setup_env_with_gloo
 Runner.wrap_model = _wrap_model_on_cpu

@@ -1,58 +1,107 @@
-"""Adding our hook to every run that has a tree.
+"""Taking charge of every run that has a tree, or that one of our commands starts. Other runs are left alone.
 
 A head sees neither the data sets nor the checkpoints, and a user who swaps it adds no hook. Without one,
-labels would be matched by position. Runs without a tree are left alone.
-
-Two checks cannot wait for a hook: a scheduler fails first on an empty epoch, and an optimiser on the state of
-another model, and neither says why.
+labels would be matched by position.
 """
 
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from mmengine.runner import Runner
+from mmengine.runner import FlexibleRunner, Runner
 
+from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
+from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
-from bilt_mm.engine.lookup import tree_specs, unwrap
+from bilt_mm.engine.host.scope import is_ours, ours
+from bilt_mm.engine.image_record import ImageRecordHook
+from bilt_mm.engine.left_out import LeftOutHook
+from bilt_mm.engine.lookup import sections, tree_specs, unwrap
 from bilt_mm.engine.recipe import check_batches, keep_total_batch_size
-from bilt_mm.errors import CheckpointError
+from bilt_mm.engine.resuming import ResumeHook
+from bilt_mm.engine.work_dir import dump_config, latest_checkpoint, locked
+from bilt_mm.engine.wrapping import safeguard_loaders
 from bilt_mm.models.heads.tree_head import TreeHead
 
-_register_hooks = Runner.register_hooks
-_train = Runner.train
-_load_checkpoint = Runner.load_checkpoint
 
-
-@functools.wraps(_register_hooks)
-def _register_hooks_and_ours(runner: Runner, *args: Any, **kwargs: Any) -> None:
-    # The Runner has built its model by now, but no data set or evaluator yet.
-    _register_hooks(runner, *args, **kwargs)
+def _register_hooks(
+    stock: Callable[..., None], runner: Any, default_hooks: Any = None, custom_hooks: Any = None
+) -> None:
+    # No data set or evaluator has been built yet.
+    has_tree_head = isinstance(getattr(unwrap(runner.model), "head", None), TreeHead)
+    if not (
+        is_ours() or has_tree_head or tree_specs(runner) or any("hierarchy" in part for part in sections(runner.model))
+    ):
+        stock(runner, default_hooks, custom_hooks)
+        return
+    if isinstance(runner.model, Mapping):
+        # FlexibleRunner would build it only after the data sets, which need its tree.
+        runner.model = runner.strategy.build_model(runner.model)
+    stock(runner, with_safe_checkpoints(default_hooks), custom_hooks)
     keep_total_batch_size(runner)
-    if isinstance(getattr(unwrap(runner.model), "head", None), TreeHead) or tree_specs(runner):
-        HierarchyHook.install(runner)
+    HierarchyHook.install(runner)
+    safeguard_loaders(runner)
+    for hook in (ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
+        runner.register_hook(hook)
 
 
-@functools.wraps(_train)
-def _check_batches_and_train(runner: Runner) -> Any:
-    if HierarchyHook.of(runner) and runner._train_loop is not None:
-        check_batches(runner)
-    return _train(runner)
+def _if_ours(step: Callable[..., Any]) -> Callable[..., Any]:
+    def either(stock: Callable[..., Any], runner: Any, *args: Any, **options: Any) -> Any:
+        if HierarchyHook.of(runner) is None:
+            return stock(runner, *args, **options)
+        with ours():
+            return step(stock, runner, *args, **options)
+
+    return either
 
 
-@functools.wraps(_load_checkpoint)
-def _load_checkpoint_and_check(runner: Runner, *args: Any, **kwargs: Any) -> Any:
-    checkpoint = _load_checkpoint(runner, *args, **kwargs)
-    hook = HierarchyHook.of(runner)
-    if hook and runner._resume:
-        if "message_hub" not in checkpoint:
-            raise CheckpointError(
-                "Training cannot resume from a checkpoint of weights alone, such as a calibrated one. Resume from "
-                "one that training wrote, or fine-tune from this one with load_from."
-            )
-        hook.require_resumable()
-    return checkpoint
+def _train(stock: Callable[..., Any], runner: Any) -> Any:
+    with locked(runner.work_dir):
+        if isinstance(runner._resume, str):
+            runner._resume, runner._load_from = True, runner._resume
+        if runner._resume and runner._load_from is None:
+            runner._load_from = latest_checkpoint(runner.work_dir)
+            if runner._load_from is None:
+                runner.logger.warning(f"There is nothing to resume in {runner.work_dir}, so training starts afresh.")
+                runner._resume = False
+        if runner._train_loop is not None:
+            # This cannot wait for a hook: a scheduler fails first on an empty epoch, and does not say why.
+            check_batches(runner)
+        dump_config(runner, replace=True)
+        return _run(stock, runner)
 
 
-Runner.register_hooks = _register_hooks_and_ours
-Runner.train = _check_batches_and_train
-Runner.load_checkpoint = _load_checkpoint_and_check
+def _build_strategy(stock: Callable[..., Any], *args: Any, env_cfg: Any = None, **options: Any) -> Any:
+    # FlexibleRunner fails on a config without env_cfg.
+    return stock(*args, env_cfg=env_cfg or dict(dist_cfg=dict(backend="nccl")), **options)
+
+
+def _run(stock: Callable[..., Any], runner: Any) -> Any:
+    try:
+        return stock(runner)
+    finally:
+        # Left to the garbage collector, each lasting worker takes five seconds to stop.
+        for loop in (runner._train_loop, runner._val_loop, runner._test_loop):
+            if (iterator := getattr(getattr(loop, "dataloader", None), "_iterator", None)) is not None:
+                iterator._shutdown_workers()
+                loop.dataloader._iterator = None
+
+
+def _as_it_is(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    return stock(*args, **options)
+
+
+def _patch(kind: type, name: str, replacement: Callable[..., Any]) -> None:
+    stock = getattr(kind, name)
+    setattr(kind, name, functools.wraps(stock)(lambda *args, **options: replacement(stock, *args, **options)))
+
+
+_patch(FlexibleRunner, "build_strategy", _build_strategy)
+for _kind in (Runner, FlexibleRunner):
+    _patch(_kind, "register_hooks", _register_hooks)
+    _patch(_kind, "train", _if_ours(_train))
+    _patch(_kind, "dump_config", _if_ours(lambda stock, runner: dump_config(runner)))
+    for _name in ("val", "test"):
+        _patch(_kind, _name, _if_ours(_run))
+    for _name in ("load_checkpoint", "resume", "save_checkpoint"):
+        _patch(_kind, _name, _if_ours(_as_it_is))

@@ -3,22 +3,27 @@
 MMEngine writes in place, so an interruption or a full disk would leave half a file under a checkpoint's name.
 """
 
-import os
 from typing import Any
 
+import mmengine.runner.checkpoint
 import mmengine.runner.runner
 from mmengine.runner.checkpoint import save_checkpoint
 
-from bilt_mm.files import atomic_path
+from bilt_mm.engine.host.scope import is_ours
+from bilt_mm.files import save_tensors
 
 
 def save_atomically(checkpoint: dict[str, Any], filename: str, *args: Any, **options: Any) -> None:
     """MMEngine's ``save_checkpoint``, by way of a temporary file unless the storage is remote."""
     if "://" in filename or any([*args, *options.values()]):
         save_checkpoint(checkpoint, filename, *args, **options)
-        return
-    with atomic_path(filename) as temporary:
-        save_checkpoint(checkpoint, os.fspath(temporary))
+    else:
+        save_tensors(checkpoint, filename)
 
 
-mmengine.runner.runner.save_checkpoint = save_atomically
+def _save(*args: Any, **options: Any) -> None:
+    (save_atomically if is_ours() else save_checkpoint)(*args, **options)
+
+
+# The first is Runner's, and the second is FlexibleRunner's.
+mmengine.runner.runner.save_checkpoint = mmengine.runner.checkpoint.save_checkpoint = _save

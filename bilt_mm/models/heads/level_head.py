@@ -8,7 +8,7 @@ import torch
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from bilt_mm.errors import InputError
+from bilt_mm.errors import ClassMatchError, InputError
 from bilt_mm.functional.distance import sum_up
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.tree_head import TreeHead
@@ -59,6 +59,7 @@ class LevelHead(TreeHead):
 
     def predict(self, feats: Features, data_samples: Sequence[DataSample | None] | None = None) -> list[DataSample]:
         """Give each sample ``pred_score`` (p), ``pred_rank_score`` (s) and ``pred_label`` (argmax s)."""
+        self._require_matched(data_samples[0] if data_samples else None)
         probabilities, scores = self.rank(self(feats))
         labels = scores.argmax(dim=1, keepdim=True)
         samples = [DataSample() if given is None else given for given in data_samples or [None] * len(labels)]
@@ -75,6 +76,7 @@ class LevelHead(TreeHead):
 
     def level_targets(self, data_samples: Sequence[DataSample], dtype: torch.dtype) -> list[Tensor]:
         """Each level's labels (B,), −1 where unknown; or, if the samples have ``gt_score``, its weights (B, C_h)."""
+        self._require_matched(data_samples[0])
         # Mixup and CutMix leave the unmixed gt_label beside gt_score.
         if "gt_score" not in data_samples[0]:
             return list(self.node_labels.index_select(1, torch.cat([sample.gt_label for sample in data_samples])))
@@ -92,6 +94,17 @@ class LevelHead(TreeHead):
             target if target.ndim == 2 else (target[:, None] == torch.arange(size, device=target.device)).to(dtype)
             for target, size in zip(self.level_targets(data_samples, dtype), self.level_sizes, strict=True)
         ]
+
+    def _require_matched(self, sample: DataSample | None) -> None:
+        """A label that a user's own loop made is theirs to answer for. A data set's is in an order of its own."""
+        if self.labels_are_matched or sample is None or "gt_level_labels" in sample:
+            return
+        if ("sample_idx" in sample or "img_path" in sample) and ("gt_label" in sample or "gt_score" in sample):
+            raise ClassMatchError(
+                f"Nothing has matched this data set's labels to the tree of {type(self).__name__}, so they could mean "
+                "other classes. Wrap it in a HierarchicalDataset or, if its labels do count in the tree's order, "
+                "set head.labels_are_matched = True."
+            )
 
 
 def precise(dtype: torch.dtype) -> torch.dtype:

@@ -1,6 +1,7 @@
 """What a stock config leaves in ``model.head`` when only the head's type is changed."""
 
 import inspect
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,6 +67,13 @@ def build_loss(loss: Mapping[str, Any] | AIGDLLoss | None) -> AIGDLLoss:
         _refuse_unknown("AIGDLLoss", set(own) - _OWN_LOSS_KEYS)
     module = (loss_class if is_ours else AIGDLLoss)(**own)
 
+    for key in ("class_weight", "pos_weight"):
+        if options.get(key) is not None and key not in own:
+            warnings.warn(
+                f"The loss's {key} has no effect: AIGDLLoss weighs all classes alike. To favour rare classes, wrap the "
+                "training set in a ClassBalancedDataset.",
+                stacklevel=2,
+            )
     ignored = ", ".join(sorted(set(options) - set(own)))
     if not is_ours:
         dropped = f" ({ignored})" if ignored else ""

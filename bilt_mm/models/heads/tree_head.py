@@ -21,9 +21,11 @@ class TreeHead(BaseModule):
         defer_load_errors: Skip weights that do not fit and report them to the loader, instead of raising.
             The Runner's hook sets this, since only it knows whether training will follow.
         learns_from_inner_nodes: Whether its loss can use an image that is labelled with an inner node.
+        labels_are_matched: Whether the labels of a data set's samples are known to count in the tree's order.
     """
 
     learns_from_inner_nodes = True
+    labels_are_matched = False
 
     def __init__(self, hierarchy: HierarchySpec | None, num_classes: int | None, init_cfg: Any) -> None:
         super().__init__(init_cfg=init_cfg)

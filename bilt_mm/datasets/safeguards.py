@@ -1,0 +1,85 @@
+"""Wrappers that a run puts around its data sets. They pass for what they wrap."""
+
+import logging
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import get_rank
+from mmengine.logging import print_log
+from mmpretrain.registry import DATASETS
+
+from bilt_mm.datasets.overlap import survey_of
+from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
+from bilt_mm.errors import InputError
+from bilt_mm.pictures.survey import describe_problems, examine
+
+STANDS_IN_FOR = "stands_in_for"
+"""The key of a sample's metainfo that names the unreadable file whose place it took, and what is wrong with it."""
+_MOST_IN_A_ROW = 100
+
+
+class _Transparent(DatasetWrapper):
+    def __getattr__(self, name: str) -> Any:
+        # Unpickling asks for attributes before there is a data set.
+        if name.startswith("_") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+
+@DATASETS.register_module()
+class ReadableImages(_Transparent):
+    """Leaves out the files that cannot be decoded. For one that goes bad later, another sample stands in."""
+
+    def __init__(self, dataset: Mapping[str, Any]) -> None:
+        super().__init__(dataset)
+        if problems := survey_of(self.dataset).problems:
+            text = describe_problems({self.get_data_info(index)["img_path"]: why for index, why in problems.items()})
+            if len(problems) == len(self):
+                raise InputError(f"No image of the data set is left. {text}")
+            print_log(text, logger="current", level=logging.WARNING)
+            self.indices = np.delete(self.indices, list(problems))
+
+    def __getitem__(self, index: int) -> Any:
+        failure = ""
+        for step in range(min(len(self), _MOST_IN_A_ROW)):
+            tried = (index + step) % len(self) if step else index
+            try:
+                item = super().__getitem__(tried)
+            except Exception:  # a loader fails in many ways, and the file tells whether it is to blame
+                file = self.get_data_info(tried).get("img_path")
+                if not (file and "://" not in str(file) and (problem := examine(file)[1])):
+                    raise
+                failure = failure or f"{file}: {problem}"
+                continue
+            for sample in packed_samples(item) if failure else ():
+                sample.set_field(failure, STANDS_IN_FOR, field_type="metainfo")
+            return item
+        raise InputError(f"Many images in a row cannot be read any more, from {failure}. Is their drive still there?")
+
+
+@DATASETS.register_module()
+class ReseededWorkers(_Transparent):
+    """Seeds each worker process anew in every epoch. A checkpoint cannot hold the random state of one that lasts."""
+
+    def __init__(self, dataset: Any, seed: int) -> None:
+        super().__init__(dataset)
+        self._seed, self._rank, self._seeded_for = seed, get_rank(), -1
+        self._epoch = torch.zeros((), dtype=torch.long).share_memory_()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Tell the workers."""
+        self._epoch.fill_(epoch)
+
+    def __getitem__(self, index: int) -> Any:
+        worker = torch.utils.data.get_worker_info()
+        if worker is not None and self._seeded_for != int(self._epoch):
+            self._seeded_for = int(self._epoch)
+            seed = int(
+                np.random.SeedSequence([self._seed, self._seeded_for, self._rank, worker.id]).generate_state(1)[0]
+            )
+            for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+                set_seed(seed)
+        return super().__getitem__(index)

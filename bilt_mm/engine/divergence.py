@@ -1,0 +1,44 @@
+"""Stopping a training whose numbers are no longer finite, before it replaces a good checkpoint."""
+
+import math
+from typing import Any
+
+import torch
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from bilt_mm.engine.work_dir import latest_checkpoint
+from bilt_mm.errors import TrainingError
+
+# In float16 the loss scaler skips a step that overflows, and training recovers.
+_SKIPPED_IN_A_ROW = 20
+
+
+class DivergenceHook(Hook):
+    """Watches the loss that MMEngine has already fetched for its log, so the device is not waited for again."""
+
+    in_a_row = 0
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        logged = runner.message_hub.log_scalars.get("train/loss")
+        loss = 0.0 if logged is None else logged.current()
+        self.in_a_row = 0 if math.isfinite(loss) else self.in_a_row + 1
+        scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
+        if self.in_a_row > (_SKIPPED_IN_A_ROW if scaler is not None and scaler.is_enabled() else 0):
+            raise _diverged(runner, f"The loss is {'NaN' if math.isnan(loss) else 'infinite'}")
+
+
+def require_finite_weights(runner: Runner) -> None:
+    """A step can spoil the weights while its own loss is still finite."""
+    statistics = [buffer for name, buffer in runner.model.named_buffers() if ".running_" in name]
+    if not torch.stack([tensor.isfinite().all() for tensor in (*runner.model.parameters(), *statistics)]).all():
+        raise _diverged(runner, "Some weights are NaN or infinite")
+
+
+def _diverged(runner: Runner, fault: str) -> TrainingError:
+    last = latest_checkpoint(runner.work_dir)
+    kept = f"The last good checkpoint is {last}." if last else "No checkpoint was saved."
+    return TrainingError(
+        f"{fault} at step {runner.iter + 1:,}, so training stops. {kept} Lower the learning rate "
+        "(optim_wrapper.optimizer.lr), or train without --amp."
+    )

@@ -1,0 +1,77 @@
+"""Knowing which images a checkpoint has seen, so that no figure rests on them unnoticed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from bilt_mm.datasets.overlap import survey_of
+from bilt_mm.errors import CheckpointError, InputError
+from bilt_mm.stored_state import upgraded, versioned
+
+IMAGES_KEY = "bilt_mm_images"
+"""In a checkpoint's ``meta``: the ids of the images that "trained" it and that "calibrated" it, 8 bytes each."""
+ALLOW_KEY = "allow_trained_images"
+"""In a config: False refuses to test on too many training images. Otherwise they get a warning."""
+TOLERATED_OVERLAP = 0.01
+"""A few identical pictures occur across the splits of many published data sets."""
+
+
+def recorded_images(checkpoint: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The ids in a checkpoint, by what the images were used for."""
+    stored = (checkpoint.get("meta") or {}).get(IMAGES_KEY)
+    return (
+        {use: ids.cpu().numpy() for use, ids in upgraded("image record", stored, CheckpointError).items()}
+        if stored
+        else {}
+    )
+
+
+def image_record(images: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The inverse of :func:`recorded_images`."""
+    return versioned(
+        "image record", **{use: torch.from_numpy(np.unique(ids)) for use, ids in images.items() if len(ids)}
+    )
+
+
+class ImageRecordHook(Hook):
+    """Adds the training images to those of the loaded checkpoint, and compares each evaluated set with them."""
+
+    def __init__(self) -> None:
+        self.images: dict[str, np.ndarray] = {}
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self.images = recorded_images(checkpoint)
+
+    def before_train(self, runner: Runner) -> None:
+        ids = survey_of(runner.train_dataloader.dataset).ids
+        self.images = {"trained": np.union1d(self.images.get("trained", ids), ids)}
+        if runner._val_loop is not None:
+            self._compare(runner, runner.val_dataloader.dataset, "validation", may_refuse=False)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"][IMAGES_KEY] = image_record(self.images)
+
+    def before_test(self, runner: Runner) -> None:
+        if "trained" not in self.images:
+            runner.logger.info(
+                "The checkpoint does not record its training images, so these are not compared with them."
+            )
+        self._compare(runner, runner.test_dataloader.dataset, runner.cfg.get("evaluated_as", "test"), may_refuse=True)
+
+    def _compare(self, runner: Runner, dataset: Any, role: str, may_refuse: bool) -> None:
+        ids = survey_of(dataset).ids if self.images else np.zeros(0)
+        for use, seen in self.images.items() if len(ids) else ():
+            shared = np.flatnonzero(np.isin(ids, seen))
+            count = f"{len(shared):,} of the {len(ids):,} {role} images {use} this model"
+            if len(shared) <= TOLERATED_OVERLAP * len(ids) or (use, role) == ("calibrated", "calibration"):
+                runner.logger.info(f"{count}.")
+                continue
+            example = dataset.get_data_info(int(shared[0])).get("img_path", f"image {shared[0]}")
+            message = f"{count}, such as {example}. It will look better on them than it is on new images."
+            if may_refuse and use == "trained" and runner.cfg.get(ALLOW_KEY) is False:
+                raise InputError(f"{message} Take them out of the {role} set, or pass --allow-trained-images.")
+            runner.logger.warning(message)

@@ -1,0 +1,72 @@
+"""Keeping samples out of the metrics that cannot score them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from bilt_mm.datasets.safeguards import STANDS_IN_FOR
+from bilt_mm.datasets.wrapper import packed_samples
+from bilt_mm.engine.lookup import is_stock_metric
+from bilt_mm.engine.wrapping import has_inner_labels
+from bilt_mm.text import escaped
+
+# A result keeps its place until the ranks' results are merged, which MMEngine does by position.
+_LEFT_OUT = "(left out)"
+
+
+class LeftOutHook(Hook):
+    """Counts the images that went bad during the run, and keeps their stand-ins out of every metric.
+
+    MMPretrain's own metrics know only leaves, so they do not get the images that are labelled with an inner node.
+    """
+
+    def __init__(self) -> None:
+        self.unreadable: set[str] = set()
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        # MMEngine's collate functions give a dict with a list of samples.
+        self._count(runner, list(packed_samples(data_batch)))
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._start(runner, runner.val_loop)
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self._start(runner, runner.test_loop)
+
+    def after_val_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        self._count(runner, outputs)
+        for metric, before in self._lengths.items():
+            if len(metric.results) - before == len(outputs):
+                needs_leaves = self._has_inner_labels and is_stock_metric(metric)
+                for at, sample in enumerate(outputs, start=before):
+                    if STANDS_IN_FOR in sample or (needs_leaves and sample.gt_level_labels[-1] < 0):
+                        metric.results[at] = _LEFT_OUT
+            self._lengths[metric] = len(metric.results)
+
+    after_test_iter = after_val_iter
+
+    def after_run(self, runner: Runner) -> None:
+        if self.unreadable:
+            runner.logger.warning(f"{len(self.unreadable):,} image(s) went bad during the run, and were skipped.")
+
+    def _start(self, runner: Runner, loop: Any) -> None:
+        self._has_inner_labels = has_inner_labels(loop.dataloader.dataset)
+        self._lengths = {metric: len(metric.results) for metric in loop.evaluator.metrics}
+        for metric in self._lengths:
+            if "compute_metrics" not in vars(metric):
+                metric.compute_metrics = functools.partial(_compute_on_the_rest, metric.compute_metrics)
+                if self._has_inner_labels and is_stock_metric(metric):
+                    runner.logger.info(f"{type(metric).__name__} leaves out the images labelled with an inner node.")
+
+    def _count(self, runner: Runner, samples: Sequence[Any]) -> None:
+        for failure in {sample.get(STANDS_IN_FOR) for sample in samples} - {None} - self.unreadable:
+            self.unreadable.add(failure)
+            runner.logger.warning(f"An image has gone bad, and is skipped: {escaped(failure)}")
+
+
+def _compute_on_the_rest(compute: Callable[[list[Any]], dict[str, Any]], results: list[Any]) -> dict[str, Any]:
+    kept = [result for result in results if not (isinstance(result, str) and result == _LEFT_OUT)]
+    return compute(kept) if kept or not results else {}

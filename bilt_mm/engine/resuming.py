@@ -1,0 +1,87 @@
+"""Making a resumed training the one that was interrupted."""
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import all_gather_object
+from mmengine.hooks import Hook
+from mmengine.runner import EpochBasedTrainLoop, Runner
+
+from bilt_mm.datasets.labels import nested
+from bilt_mm.datasets.safeguards import ReseededWorkers
+from bilt_mm.errors import CheckpointError
+from bilt_mm.stored_state import upgraded, versioned
+
+_RANDOM_KEY, _VALIDATED_KEY = "bilt_mm_random_state", "bilt_mm_validated_step"
+
+
+class ResumeHook(Hook):
+    """Restores the random state, and makes up for a validation that the interruption cut off."""
+
+    # Its validation needs every other hook to have started.
+    priority = "LOWEST"
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if not runner._resume:
+            return
+        # FlexibleRunner cannot do without the optimiser.
+        if "message_hub" not in checkpoint or ("optimizer" not in checkpoint and not isinstance(runner, Runner)):
+            raise CheckpointError(
+                "Training cannot resume from a checkpoint of weights alone, such as a calibrated one. Resume from "
+                "the last one that training wrote, or fine-tune from this one with load_from."
+            )
+        if "optimizer" not in checkpoint:
+            runner.logger.warning(
+                "This checkpoint holds no optimiser, as a best one does not, so the optimiser and the learning rate's "
+                "schedule start afresh. To go on exactly where training stopped, give --resume without a file."
+            )
+
+    def before_train(self, runner: Runner) -> None:
+        if not (runner._resume and runner.iter):
+            return
+        info, loop = runner.message_hub.runtime_info, runner.train_loop
+        ranks = upgraded("random state", info[_RANDOM_KEY], CheckpointError)["ranks"] if _RANDOM_KEY in info else []
+        if len(ranks) == runner.world_size:
+            _restore(ranks[runner.rank])
+        step, last = (
+            (runner.epoch, runner.max_epochs)
+            if isinstance(loop, EpochBasedTrainLoop)
+            else (runner.iter, runner.max_iters)
+        )
+        was_due = step >= getattr(loop, "val_begin", 1) and (
+            step % getattr(loop, "val_interval", 1) == 0 or step == last
+        )
+        if runner._val_loop is not None and was_due and info.get(_VALIDATED_KEY) != runner.iter:
+            runner.val_loop.run()
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        for dataset in nested(runner.train_dataloader.dataset):
+            if isinstance(dataset, ReseededWorkers):
+                dataset.set_epoch(runner.epoch)
+
+    def before_val(self, runner: Runner) -> None:
+        # A checkpoint that is saved from here on comes after this validation.
+        if runner._train_loop is not None and not isinstance(runner._train_loop, dict):
+            runner.message_hub.update_info(_VALIDATED_KEY, runner.iter)
+
+
+def note_random_state(runner: Runner) -> None:
+    """Put every rank's random state where the next checkpoint takes it from. All ranks must call this."""
+    legacy: Any = np.random.get_state()
+    kind, keys, *rest = legacy
+    state = dict(
+        python=random.getstate(), numpy=(kind, keys.tolist(), *rest), torch=bytes(torch.get_rng_state().numpy())
+    )
+    if torch.cuda.is_initialized():
+        state["cuda"] = bytes(torch.cuda.get_rng_state().numpy())
+    runner.message_hub.update_info(_RANDOM_KEY, versioned("random state", ranks=all_gather_object(state)))
+
+
+def _restore(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(torch.frombuffer(bytearray(state["torch"]), dtype=torch.uint8))
+    if "cuda" in state and torch.cuda.is_available():
+        torch.cuda.set_rng_state(torch.frombuffer(bytearray(state["cuda"]), dtype=torch.uint8))

@@ -1,0 +1,1 @@
+"""Picture files: finding, decoding and identifying them. Nothing here imports MMEngine or MMPretrain."""

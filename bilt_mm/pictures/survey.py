@@ -1,0 +1,124 @@
+"""Reading every picture once, to learn whether it is whole and to give it an id.
+
+An id is 64 bits of a hash of the content, so it outlasts renaming, moving and copying. Checkpoints and splits
+depend on it: it must never change.
+"""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from bilt_mm.pictures.decoding import problem_with
+from bilt_mm.text import escaped
+
+_FILES_AT_ONCE = 256
+_MOST_THREADS = 16
+_LISTED = 50
+
+
+class Survey(NamedTuple):
+    """Each file's id, as int64, and by position what is wrong with those that cannot be decoded."""
+
+    ids: np.ndarray
+    problems: dict[int, str]
+
+
+def content_id(content: bytes) -> int:
+    """The id of any bytes. A JPEG's tags do not count, since photo managers write keywords and ratings there."""
+    start = 0
+    if content.startswith(b"\xff\xd8"):
+        start = 2
+        # APP0 to APP15, and comments: a marker, then a length that counts itself.
+        while b"\xff\xe0" <= (marker := content[start : start + 2]) <= b"\xff\xef" or marker == b"\xff\xfe":
+            start += 2 + int.from_bytes(content[start + 2 : start + 4], "big")
+    return int.from_bytes(hashlib.sha256(memoryview(content)[start:]).digest()[:8], "big", signed=True)
+
+
+def examine(file: str) -> tuple[int, str]:
+    """A file's id, and why it cannot be decoded, if so."""
+    try:
+        content = Path(file).read_bytes()
+    except OSError as error:
+        return content_id(os.fsencode(file)), error.strerror or str(error)
+    return content_id(content), problem_with(content)
+
+
+def survey(files: Sequence[str]) -> Survey:
+    """Examine files in parallel. Whole ones are remembered, and are not read again until they change."""
+    result = Survey(np.zeros(len(files), np.int64), {})
+    firsts = range(0, len(files), _FILES_AT_ONCE)
+    # Ranks start at different places, and so find most of the work done by the others.
+    turn = len(firsts) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=turn > 0 or not console.is_terminal)
+    with closing(_Memory()) as memory, ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool, bar:
+        task = bar.add_task("Checking pictures", total=len(files))
+        for first in [*firsts[turn:], *firsts[:turn]]:
+            chunk = files[first : first + _FILES_AT_ONCE]
+            stamps = [_stamp(file) for file in chunk]
+            known = memory.recall(stamps)
+            new = [at for at, stamp in enumerate(stamps) if stamp not in known]
+            examined = dict(zip(new, pool.map(examine, [chunk[at] for at in new]), strict=True))
+            for at, stamp in enumerate(stamps):
+                result.ids[first + at], problem = examined.get(at) or (known[stamp], "")
+                if problem:
+                    result.problems[first + at] = problem
+            memory.keep([(stamps[at], found) for at, (found, problem) in examined.items() if not problem])
+            bar.advance(task, len(chunk))
+    return result
+
+
+def describe_problems(problems: Mapping[str, str]) -> str:
+    """A list of unreadable files, each with its reason."""
+    lines = [f"  {escaped(file)}: {problem}" for file, problem in list(problems.items())[:_LISTED]]
+    more = [f"  and {len(problems) - _LISTED:,} more"] if len(problems) > _LISTED else []
+    return "\n".join([f"Left out {len(problems):,} picture(s) that cannot be read:", *lines, *more])
+
+
+def _stamp(file: str) -> bytes:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return b""
+    facts = (os.path.abspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
+
+
+class _Memory:
+    """Ids by stamp, in the user's cache. Where that cannot be used, files are merely read again."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect(":memory:")
+        with suppress(OSError, RuntimeError, sqlite3.Error):
+            folder = Path(
+                os.environ.get("BILT_MM_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "bilt_mm")
+            ).expanduser()
+            folder.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(folder / "pictures-1.sqlite")
+            self._database.execute("CREATE TABLE IF NOT EXISTS ids (stamp BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID")
+
+    def recall(self, stamps: list[bytes]) -> dict[bytes, int]:
+        with suppress(sqlite3.Error):
+            return dict(
+                self._database.execute(f"SELECT * FROM ids WHERE stamp IN ({','.join('?' * len(stamps))})", stamps)
+            )
+        return {}
+
+    def keep(self, pairs: list[tuple[bytes, int]]) -> None:
+        with suppress(sqlite3.Error), self._database:
+            if rows := [pair for pair in pairs if pair[0]]:
+                self._database.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?)", rows)
+
+    def close(self) -> None:
+        self._database.close()
