@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint gpu-check install
 
 demo: install
 	$(BIN)/bilt-mm demo
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu-check: install
+	$(BIN)/python tools/gpu_check.py
 
 lint: install
 	$(BIN)/ruff check .

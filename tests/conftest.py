@@ -2,6 +2,10 @@ import gc
 import os
 from pathlib import Path
 
+# Before PyTorch looks. What needs a GPU is run by `make gpu-check`, which names the device.
+if os.environ.get("BILT_MM_TEST_DEVICE") != "cuda":
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
 import pytest
 import torch
 from mmengine.logging import MessageHub, MMLogger

@@ -15,6 +15,22 @@ from bilt_mm.apis.checkpoints import find_checkpoint
 PATHS = [("low", "1"), ("low", "2"), ("high", "10"), ("high", "3")]
 HUES = {"1": 0.0, "2": 0.25, "10": 0.5, "3": 0.75}
 
+HEADS = {
+    name: dict(options, in_channels=8, **({} if name == "flat" else dict(hierarchy=dict(paths=PATHS))))
+    for name, options in {
+        "exact": dict(type="LogitsTreeHead"),
+        "compact": dict(type="LogitsTreeHead", delta_rank=1, hidden_width=2),
+        "flat": dict(type="LinearClsHead", num_classes=4),
+        "hxe": dict(type="LinearTreeHead", loss=dict(type="HXELoss")),
+        "soft labels": dict(type="LinearTreeHead", loss=dict(type="SoftLabelsLoss")),
+        "parallel": dict(type="ParallelHead"),
+        "flamingo": dict(type="FlamingoHead"),
+        "haf": dict(type="HAFHead"),
+        "haframe": dict(type="HAFrameHead"),
+        "parents": dict(type="ParentsHead"),
+    }.items()
+}
+
 
 def write_images(root, hues, count=8, size=16, noise=10):
     """A folder of nearly plain pictures for each class, in the class's hue."""

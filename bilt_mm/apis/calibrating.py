@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.dist import barrier
 from mmengine.runner import Runner
 from mmpretrain.registry import DATASETS, MODELS
 
@@ -17,6 +16,7 @@ from bilt_mm.engine import HierarchyHook
 from bilt_mm.engine.image_record import IMAGES_KEY, TOLERATED_OVERLAP, image_record, recorded_images
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.progress import ProgressHook
+from bilt_mm.engine.ranks import others_waiting
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.engine.wrapping import is_wrapper
 from bilt_mm.errors import CalibrationError
@@ -73,12 +73,12 @@ def calibrate(
     _warn_of_overlap(cfg, runner, post_processor.hierarchy, ["test"] if "trained" in images else ["train", "test"])
     runner.test()
 
-    if collector.calibration is not None:
-        images["calibrated"] = survey_of(runner.test_dataloader.dataset).ids
-        stored["meta"] = {**(stored.get("meta") or {}), IMAGES_KEY: image_record(images)}
-        save_tensors(_calibrated(stored, collector.calibration, cfg), target)
-        runner.logger.info(f"Wrote {target}, which answers by {post_processor}.")
-    barrier()
+    with others_waiting():
+        if collector.calibration is not None:
+            images["calibrated"] = survey_of(runner.test_dataloader.dataset).ids
+            stored["meta"] = {**(stored.get("meta") or {}), IMAGES_KEY: image_record(images)}
+            save_tensors(_calibrated(stored, collector.calibration, cfg), target)
+            runner.logger.info(f"Wrote {target}, which answers by {post_processor}.")
     return target
 
 

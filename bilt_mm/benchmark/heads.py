@@ -19,9 +19,11 @@ from bilt_mm.models import LogitsTreeHead
 FEATURES, BATCH = 2048, 256
 COMPACT: dict[str, Any] = dict(delta_rank=32, hidden_width=256)
 LARGEST_EXACT, LARGEST_PLAIN = 10_000, 2_000
+# Compiled code allocates out of sight.
+_NOT_WEIGHED = ("bare products", "exact, compiled")
 
 
-def head_steps(tree: Hierarchy, with_exact: bool = True) -> dict[str, tuple[nn.Module, Step]]:
+def head_steps(tree: Hierarchy, with_exact: bool = True, compiled: bool = False) -> dict[str, tuple[nn.Module, Step]]:
     """By name: each head that fits in memory, with its training step on one random batch."""
     device = get_device()
     features = torch.randn(BATCH, FEATURES, device=device, requires_grad=True)
@@ -38,6 +40,10 @@ def head_steps(tree: Hierarchy, with_exact: bool = True) -> dict[str, tuple[nn.M
     if with_exact and tree.num_classes <= LARGEST_EXACT:
         exact = LogitsTreeHead(FEATURES, tree)
         steps["exact"] = own_step(exact)
+        if compiled:
+            torch.compiler.reset()
+            loss = torch.compile(lambda: sum(exact.loss((features,), samples).values()), fullgraph=True)
+            steps["exact, compiled"] = step_of(exact, loss)
         steps["bare products"] = (exact, _bare_products(exact, device))
         if tree.num_classes <= LARGEST_PLAIN:
             steps["plain formulas"] = step_of(exact, lambda: plain_loss(exact, features, labels))
@@ -45,20 +51,20 @@ def head_steps(tree: Hierarchy, with_exact: bool = True) -> dict[str, tuple[nn.M
     return steps
 
 
-def head_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
+def head_rows(tree: Hierarchy, rounds: int, compiled: bool = False) -> list[dict[str, object]]:
     """A row for each head: its time, its parameters and buffers, and its peak memory with them."""
-    steps = head_steps(tree)
+    steps = head_steps(tree, compiled=compiled)
     seconds = interleaved({name: step for name, (_, step) in steps.items()}, rounds)
     stored = {name: stored_bytes(head) for name, (head, _) in steps.items()}
-    peak = {name: stored[name] + peak_bytes(step) for name, (_, step) in steps.items()}
+    peak = {name: stored[name] + peak_bytes(step) for name, (_, step) in steps.items() if name not in _NOT_WEIGHED}
     rows = []
     for name in steps:
         row: dict[str, object] = {"classes": f"{tree.num_classes:,}", "head": name}
         row["ms"] = f"{1000 * statistics.median(seconds[name]):,.1f}"
         row["time / linear"] = f"{ratio(seconds[name], seconds['linear']):.2f}"
-        is_dense = name in ("exact", "plain formulas")
+        is_dense = name in ("exact", "exact, compiled", "plain formulas")
         row["time / bare"] = f"{ratio(seconds[name], seconds['bare products']):.2f}" if is_dense else ""
-        if name != "bare products":
+        if name in peak:
             row["weights / linear"] = f"{stored[name] / stored['linear']:.2f}"
             row["peak MB"] = f"{peak[name] / 1e6:,.0f}"
             row["peak / linear"] = f"{peak[name] / peak['linear']:.2f}"

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", nargs="+", type=int, choices=LEVEL_SIZES, default=list(LEVEL_SIZES))
     parser.add_argument("--trees", nargs="+", default=[], help="real trees, each in place of the one of its size")
     parser.add_argument("--rounds", type=int, default=11, help="turns per timing; ten times as many for quick steps")
+    parser.add_argument("--compile", action="store_true", help="also time the exact head under torch.compile")
     parser.add_argument("--profile", choices=["exact", "compact"], help="instead, profile this head's step")
 
 
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
 
     rounds = {k: args.rounds * (10 if k in small else 1) for k in sizes}
     parts = {
-        "heads": lambda: [row for k in sizes for row in head_rows(tree_of(k), rounds[k])],
+        "heads": lambda: [row for k in sizes for row in head_rows(tree_of(k), rounds[k], args.compile)],
         "growth": lambda: growth_rows(tree_of(large[0]), tree_of(large[-1]), args.rounds) if large[1:] else [],
         "resnet": lambda: [row for k in small for row in resnet_rows(tree_of(k), args.rounds)],
         "scale": lambda: [row for k in large for row in scale_rows(tree_of(k))],

@@ -15,13 +15,19 @@ _SKIPPED_IN_A_ROW = 20
 
 
 class DivergenceHook(Hook):
-    """Watches the loss that MMEngine has already fetched for its log, so the device is not waited for again."""
+    """Watches the loss. It fetches a step's figures in one transfer, where MMEngine's log would wait for each."""
 
+    # Before the log reads them.
+    priority = "HIGHEST"
     in_a_row = 0
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        logged = runner.message_hub.log_scalars.get("train/loss")
-        loss = 0.0 if logged is None else logged.current()
+        figures = {key: value for key, value in (outputs or {}).items() if torch.is_tensor(value) and value.ndim == 0}
+        if figures:
+            outputs.update(
+                zip(figures, torch.stack([value.detach().float() for value in figures.values()]).cpu(), strict=True)
+            )
+        loss = float((outputs or {}).get("loss", 0))
         self.in_a_row = 0 if math.isfinite(loss) else self.in_a_row + 1
         scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
         if self.in_a_row > (_SKIPPED_IN_A_ROW if scaler is not None and scaler.is_enabled() else 0):

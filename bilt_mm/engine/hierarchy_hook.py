@@ -18,6 +18,7 @@ from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.fallback_setup import prepare_fallback
 from bilt_mm.engine.load_record import BackboneRecord, LoadRecord
 from bilt_mm.engine.lookup import is_stock_metric, sections, tree_specs, unwrap
+from bilt_mm.engine.recipe import labels_per_image
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
 from bilt_mm.engine.wrapping import has_inner_labels, is_wrapper, matched, wrappers_in
 from bilt_mm.errors import CheckpointError, ClassMatchError
@@ -118,7 +119,9 @@ class HierarchyHook(Hook):
                 "Every training class is an inner node of the tree, so no leaf would be learnt. CustomDataset "
                 "takes only the top folders for classes: read nested ones with NestedFolderDataset."
             )
-        if self.tree_head is None and self.tree is not None:
+        if self.tree_head is not None:
+            self.tree_head.labels_per_image = labels_per_image(self.classifier, dataset)
+        elif self.tree is not None:
             self._check_flat_training(runner, self._trained_on, self.tree)
         if runner._val_loop is not None:
             # Now, rather than after an epoch of training.

@@ -1,9 +1,11 @@
 """Keeping a recipe's batches what they should be, on any number of ranks."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from mmengine.dataset import InfiniteSampler
 from mmengine.runner import Runner
+from mmpretrain.models.utils import CutMix, Mixup, ResizeMix
 from torch import nn
 
 from bilt_mm.errors import InputError
@@ -39,7 +41,7 @@ def keep_total_batch_size(runner: Runner) -> None:
         message += (
             " BatchNorm is synchronised across the ranks."
             if synchronised
-            else " BatchNorm sees each rank's images alone: synchronising it needs GPUs and sync_bn='torch'."
+            else " The backbone's BatchNorm sees each rank's images alone; on GPUs, sync_bn='torch' joins them."
         )
     runner.logger.info(message)
 
@@ -61,3 +63,14 @@ def check_batches(runner: Runner) -> None:
             f"{images} images per rank in batches of {size} leave a last batch of one, on which BatchNorm cannot "
             "train. Set train_dataloader.drop_last=True, and batch_size to 2 or more."
         )
+
+
+def labels_per_image(classifier: nn.Module, dataset: Any) -> int | None:
+    """2 if the only soft targets are those that MMPretrain mixes of two labels; else unknown."""
+    mixing = getattr(getattr(classifier, "data_preprocessor", None), "batch_augments", None)
+    mixes_pairs = all(
+        type(each) in (Mixup, CutMix, ResizeMix) for each in getattr(mixing, "augments", [mixing] * bool(mixing))
+    )
+    return (
+        2 if mixes_pairs and hasattr(dataset, "get_data_info") and "gt_score" not in dataset.get_data_info(0) else None
+    )

@@ -12,18 +12,15 @@ from bilt_mm.models.post_processors import PostProcessor
 
 
 class CalibrationCollector(TreeMetric):
-    """Keeps each sample's summary instead of its logits, and fits ``post_processor`` on the first rank.
-
-    Attributes:
-        calibration: The result, on the first rank.
-    """
+    """Keeps each sample's summary instead of its logits, and gathers them on the first rank."""
 
     default_prefix = "calibration"
 
     def __init__(self, post_processor: PostProcessor, classifier: nn.Module, tta: bool) -> None:
         super().__init__(post_processor.hierarchy)
         self.post_processor, self.classifier, self.tta = post_processor, classifier, tta
-        self.calibration: Calibration | None = None
+        self._summaries: dict[str, torch.Tensor] | None = None
+        self._calibration: Calibration | None = None
 
     def process(self, data_batch: Any, data_samples: Samples) -> None:
         leaves = self.output_leaves(data_samples)
@@ -34,10 +31,16 @@ class CalibrationCollector(TreeMetric):
         self.results.extend({name: rows[index] for name, rows in columns.items()} for index in range(len(logits)))
 
     def compute_metrics(self, results: list[dict[str, np.ndarray]]) -> dict[str, float]:
-        self.post_processor.fit_summaries(
-            {name: torch.from_numpy(np.stack([row[name] for row in results])) for name in results[0]}
-        )
-        assert self._output_leaves is not None
-        fingerprint = weights_fingerprint(self.classifier)
-        self.calibration = Calibration(self.post_processor, self._output_leaves, fingerprint, self.tta)
+        self._summaries = {name: torch.from_numpy(np.stack([row[name] for row in results])) for name in results[0]}
         return {"samples": len(results)}
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """On the first rank, the result. It is fitted here, and not while the other ranks wait for the metrics."""
+        if self._summaries is not None:
+            self.post_processor.fit_summaries(self._summaries)
+            assert self._output_leaves is not None
+            fingerprint = weights_fingerprint(self.classifier)
+            self._calibration = Calibration(self.post_processor, self._output_leaves, fingerprint, self.tta)
+            self._summaries = None
+        return self._calibration

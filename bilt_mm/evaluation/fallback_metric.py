@@ -46,9 +46,11 @@ class FallbackMetric(TreeMetric):
             self.true_nodes(data_samples).tolist(),
             self.ranked_leaves(data_samples, 1)[:, 0].tolist(),
         )
-        for sample, truth, leaf in zip(data_samples, truths, flat, strict=True):
-            curve = sample["pred_curve_nodes"].tolist(), sample["pred_curve_cautions"].tolist()
-            self.results.append((truth, leaf, sample["pred_node"], *curve))
+        curves = (
+            torch.stack([sample[f"pred_curve_{part}"] for sample in data_samples]).tolist()
+            for part in ("nodes", "cautions")
+        )
+        self.results.extend(zip(truths, flat, [sample["pred_node"] for sample in data_samples], *curves, strict=True))
 
     def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
         rows = [row for row in results if row[0] < self.hierarchy.num_classes]

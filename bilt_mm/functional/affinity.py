@@ -14,7 +14,6 @@ from bilt_mm.functional.distance import distance_product, distance_rows
 
 # A row shorter than this counts as zero. The only row of a level with one class always is.
 _TINY_NORM = 1e-12
-_PAIRS_AT_ONCE = 1024
 
 
 class Affinity(Protocol):
@@ -60,6 +59,8 @@ class FactoredAffinity:
         factors: U and V, each (C, r). Without them, D~ = −D.
         beta: β.
         dtype: The type to compute in.
+        labels_per_image: The most classes that have any weight in one row of a soft target, if that is known.
+            Finding out waits for the device.
     """
 
     def __init__(
@@ -68,7 +69,9 @@ class FactoredAffinity:
         factors: tuple[Tensor, Tensor] | None,
         beta: float,
         dtype: torch.dtype,
+        labels_per_image: int | None = None,
     ) -> None:
+        self.labels_per_image = labels_per_image
         self.parents = parents
         self.dtype = dtype
         self.delta: tuple[Tensor, Tensor, Tensor] | None = None
@@ -97,10 +100,10 @@ class FactoredAffinity:
     def mixed_neighbours(self, weights: Tensor, gamma: float) -> Tensor:
         mixed = torch.zeros_like(weights)
         # Mixup and CutMix weigh two classes per sample, so only those rows are made.
-        for pairs in weights.nonzero().split(_PAIRS_AT_ONCE):
-            samples, labels = pairs.unbind(dim=1)
-            neighbours = self.rows(labels).mul_(gamma).softmax(dim=1)
-            mixed.index_add_(0, samples, neighbours.mul_(weights[samples, labels, None]))
+        count = self.labels_per_image or int((weights != 0).sum(dim=1).max())
+        heaviest = weights.topk(min(count, weights.shape[1]), dim=1)
+        for weight, labels in zip(heaviest.values.T, heaviest.indices.T, strict=True):
+            mixed.addcmul_(self.rows(labels).mul_(gamma).softmax(dim=1), weight[:, None])
         return mixed
 
 

@@ -39,10 +39,12 @@ def hierarchical_cross_entropy(
     return torch.stack(terms).sum() / len(logits)
 
 
-def soft_label_divergence(logits: Tensor, target: Tensor, parents: Sequence[Tensor], beta: float) -> Tensor:
+def soft_label_divergence(
+    logits: Tensor, target: Tensor, parents: Sequence[Tensor], beta: float, labels_per_image: int | None = None
+) -> Tensor:
     """Soft-Labels: KL(t ‖ softmax(z)), with t = softmax(−β·D[y, :]/max(D)) and ``target`` that of the leaves."""
     sharpness = beta / largest_distance([len(parent) for parent in parents])
-    soft = FactoredAffinity(parents, None, 0.0, logits.dtype).mixed_neighbours(target, sharpness)
+    soft = FactoredAffinity(parents, None, 0.0, logits.dtype, labels_per_image).mixed_neighbours(target, sharpness)
     return F.kl_div(logits.log_softmax(dim=1), soft, reduction="batchmean")
 
 

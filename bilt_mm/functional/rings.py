@@ -18,7 +18,9 @@ def centred(logits: Tensor) -> Tensor:
 
 def running_posteriors(ring_posteriors: Tensor) -> Tensor:
     """Each ancestor's posterior, (N, R): the running sum of its rings, scaled so that the root's is 1."""
-    sums = ring_posteriors.cumsum(dim=1)
+    # cumsum of floats is not deterministic on CUDA.
+    steps = torch.arange(ring_posteriors.shape[1], device=ring_posteriors.device)
+    sums = torch.where(steps[:, None] >= steps, ring_posteriors[:, None, :], 0).sum(dim=2)
     return sums / sums[:, -1:]
 
 

@@ -55,6 +55,8 @@ def export_onnx(
             f'Export needs {", ".join(missing)}. Run `pip install ".[export]"` in the source of bilt_mm, or '
             f"`pip install {' '.join(_PACKAGES)}`."
         )
+    if torch.__version__ < (2, 7):  # type: ignore[operator]
+        raise InputError(f"Export needs PyTorch 2.7 or later, and this is {torch.__version__}.")
     checkpoint = find_checkpoint(checkpoint)
     model_file = Path(out) if out else Path(checkpoint).with_suffix(".onnx")
     if model_file.suffix.lower() != ".onnx":

@@ -58,7 +58,12 @@ class Calibration:
         tree = self.post_processor.hierarchy
         answers = self.post_processor.predict(*post_processor_inputs(samples, self.output_leaves, tree.num_classes))
         columns = (answers.node, answers.confidence, answers.path_nodes, answers.path_confidence)
-        rows = zip(*(column.tolist() for column in columns), answers.curve_nodes, answers.curve_cautions, strict=True)
+        rows = zip(
+            *(column.tolist() for column in columns),
+            answers.curve_nodes.cpu(),
+            answers.curve_cautions.cpu(),
+            strict=True,
+        )
         for sample, (node, confidence, nodes, confidences, curve_nodes, cautions) in zip(samples, rows, strict=True):
             # A shallow leaf is repeated on its way up.
             steps = dict(zip(nodes, confidences, strict=True))

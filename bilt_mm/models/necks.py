@@ -7,10 +7,18 @@ from mmengine.model import BaseModule
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
+from bilt_mm.functional.ranks import on_all_ranks_rows
+
 
 @MODELS.register_module()
 class MaxPoolProjectionNeck(BaseModule):
-    """Global max pool, BN, Linear, BN, ELU: (B, in_channels, H, W) → (B, out_channels)."""
+    """Global max pool, BN, Linear, BN, ELU: (B, in_channels, H, W) → (B, out_channels).
+
+    Attributes:
+        sees_all_ranks: In training, project all ranks' features, which synchronises the BatchNorm.
+    """
+
+    sees_all_ranks = False
 
     def __init__(self, in_channels: int, out_channels: int = 600, init_cfg: Any = None) -> None:
         super().__init__(init_cfg=init_cfg)
@@ -23,4 +31,7 @@ class MaxPoolProjectionNeck(BaseModule):
 
     def forward(self, feats: Sequence[Tensor]) -> tuple[Tensor]:
         # AdaptiveMaxPool2d has no deterministic backward pass on CUDA.
-        return (self.projection(feats[-1].flatten(2).max(dim=2).values),)
+        pooled = feats[-1].flatten(2).max(dim=2).values
+        if self.sees_all_ranks and self.training:
+            return (on_all_ranks_rows(lambda rows: [self.projection(rows)], pooled)[0],)
+        return (self.projection(pooled),)

@@ -3,7 +3,9 @@
 import atexit
 import datetime
 import functools
+import gc
 import os
+import time
 from typing import Any
 
 import torch.distributed
@@ -52,6 +54,9 @@ def _check_devices() -> None:
 def _leave_group() -> None:
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+        # DDP keeps the group's threads alive, and they need the GIL to let go of the last collective's tensors.
+        time.sleep(0.2)
+        gc.collect()
 
 
 @functools.wraps(_wrap_model)

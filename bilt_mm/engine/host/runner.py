@@ -17,8 +17,10 @@ from bilt_mm.engine.host.scope import is_ours, ours
 from bilt_mm.engine.image_record import ImageRecordHook
 from bilt_mm.engine.left_out import LeftOutHook
 from bilt_mm.engine.lookup import sections, tree_specs, unwrap
+from bilt_mm.engine.ranks import RanksHook
 from bilt_mm.engine.recipe import check_batches, keep_total_batch_size
 from bilt_mm.engine.resuming import ResumeHook
+from bilt_mm.engine.tuning import Tuning, tune
 from bilt_mm.engine.work_dir import dump_config, latest_checkpoint, locked
 from bilt_mm.engine.wrapping import safeguard_loaders
 from bilt_mm.models.heads.tree_head import TreeHead
@@ -36,13 +38,24 @@ def _register_hooks(
         return
     if isinstance(runner.model, Mapping):
         # FlexibleRunner would build it only after the data sets, which need its tree.
-        runner.model = runner.strategy.build_model(runner.model)
+        runner.model = Tuning.of(runner.cfg).lay_out(runner.strategy.build_model(runner.model))
     stock(runner, with_safe_checkpoints(default_hooks), custom_hooks)
     keep_total_batch_size(runner)
+    tune(runner)
     HierarchyHook.install(runner)
     safeguard_loaders(runner)
     for hook in (ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
         runner.register_hook(hook)
+    if runner.world_size > 1:
+        runner.register_hook(RanksHook())
+
+
+def _build_model(stock: Callable[..., Any], runner: Runner, model: Any) -> Any:
+    # Before DDP notes the strides of the weights, and so before it is known whether the run has a tree.
+    wanted = runner.cfg.get("tuning")
+    return Tuning(channels_last=isinstance(wanted, Mapping) and bool(wanted.get("channels_last"))).lay_out(
+        stock(runner, model)
+    )
 
 
 def _if_ours(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,6 +109,7 @@ def _patch(kind: type, name: str, replacement: Callable[..., Any]) -> None:
     setattr(kind, name, functools.wraps(stock)(lambda *args, **options: replacement(stock, *args, **options)))
 
 
+_patch(Runner, "build_model", _build_model)
 _patch(FlexibleRunner, "build_strategy", _build_strategy)
 for _kind in (Runner, FlexibleRunner):
     _patch(_kind, "register_hooks", _register_hooks)

@@ -49,6 +49,7 @@ class SoftLabelsLoss(nn.Module):
     """
 
     learns_from_inner_nodes = False
+    labels_per_image: int | None = None
 
     def __init__(self, beta: float = 30.0) -> None:
         super().__init__()
@@ -56,7 +57,7 @@ class SoftLabelsLoss(nn.Module):
 
     def forward(self, logits: Tensor, targets: Sequence[Tensor], parents: Sequence[Tensor], tree: Hierarchy) -> Tensor:
         """From the leaves' logits (B, K) and each level's target weights (B, C_h)."""
-        return soft_label_divergence(logits, targets[-1], parents, self.beta)
+        return soft_label_divergence(logits, targets[-1], parents, self.beta, self.labels_per_image)
 
 
 @MODELS.register_module()
@@ -85,5 +86,7 @@ class LinearTreeHead(LevelHead):
         logits = self(feats)
         dtype = precise(logits.dtype)
         targets = self.level_weights(data_samples, dtype)
+        if isinstance(self.loss_module, SoftLabelsLoss):
+            self.loss_module.labels_per_image = self.labels_per_image if "gt_score" in data_samples[0] else 1
         with without_autocast(logits.device):
             return {"loss": self.loss_module(logits.to(dtype), targets, self.level_parents, self.hierarchy)}

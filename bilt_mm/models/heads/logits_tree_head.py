@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from bilt_mm.errors import InputError
 from bilt_mm.functional.affinity import Affinity
 from bilt_mm.functional.distance import logsumexp_up
+from bilt_mm.functional.ranks import on_all_ranks_rows
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.cost import check_cost
 from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
@@ -49,9 +50,13 @@ class LogitsTreeHead(LevelHead):
         cal_acc: Log the accuracy of each training batch that has hard labels.
         init_cfg: Applies to the classifier of the leaves, ``fc``.
         **stock_options: Options left over from a stock head, which are ignored.
+
+    Attributes:
+        sees_all_ranks: In training, run the chain on all ranks' logits, which synchronises its BatchNorm.
     """
 
     is_init: bool
+    sees_all_ranks = False
 
     def __init__(
         self,
@@ -132,7 +137,9 @@ class LogitsTreeHead(LevelHead):
         dtype = precise(logits[-1].dtype)
         targets = self.level_targets(data_samples, dtype)[-len(logits) :]
         with without_autocast(logits[-1].device):
-            affinities = [relation.affinity(self.loss_module.beta, dtype) for relation in self.relations]
+            affinities = [
+                relation.affinity(self.loss_module.beta, dtype, self.labels_per_image) for relation in self.relations
+            ]
             inputs = zip((z.to(dtype) for z in logits), affinities, targets, strict=True)
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
         if self.cal_acc and targets[-1].ndim == 1 and self.topk:
@@ -176,10 +183,18 @@ class LogitsTreeHead(LevelHead):
                 "LogitsTreeHead cannot train on a batch of one image, because of its BatchNorm. Set "
                 "train_dataloader.drop_last=True, and batch_size to 2 or more."
             )
-        logits = [self.fc(feature)]
-        for layer in reversed(self.coarse):
-            logits.append(layer(logits[-1] if chained else feature))
-        return logits[::-1]
+        leaves = self.fc(feature)
+        if not chained:
+            return [*(layer(feature) for layer in self.coarse), leaves]
+        is_shared = self.sees_all_ranks and self.training and len(self.coarse) > 0
+        return [*(on_all_ranks_rows(self._chain, leaves) if is_shared else self._chain(leaves)), leaves]
+
+    def _chain(self, leaves: Tensor) -> list[Tensor]:
+        """The logits of the levels above the leaves, coarse to fine."""
+        logits = [leaves]
+        for link in reversed(self.coarse):
+            logits.append(link(logits[-1]))
+        return logits[:0:-1]
 
 
 def _link(fine: int, hidden: int, coarse: int, activation: nn.Module) -> nn.Sequential:

@@ -17,7 +17,7 @@ class DenseRelation(nn.Module):
         self.register_buffer("distances", hierarchy.distances(level).float(), persistent=False)
         self.weight = nn.Parameter(torch.full_like(self.distances, 1 / len(self.distances))) if learned else None
 
-    def affinity(self, beta: float, dtype: torch.dtype) -> DenseAffinity:
+    def affinity(self, beta: float, dtype: torch.dtype, labels_per_image: int | None = None) -> DenseAffinity:
         weight = None if self.weight is None else self.weight.to(dtype)
         return DenseAffinity(self.distances.to(dtype), weight, beta)
 
@@ -45,11 +45,11 @@ class FactoredRelation(nn.Module):
             left[:, 0] = right[:, 0] = size**-0.5
             self.left, self.right = nn.Parameter(left), nn.Parameter(right)
 
-    def affinity(self, beta: float, dtype: torch.dtype) -> FactoredAffinity:
+    def affinity(self, beta: float, dtype: torch.dtype, labels_per_image: int | None = None) -> FactoredAffinity:
         factors = None
         if self.left is not None and self.right is not None:
             factors = (self.left.to(dtype), self.right.to(dtype))
-        return FactoredAffinity(self.parents.split(self.level_sizes), factors, beta, dtype)
+        return FactoredAffinity(self.parents.split(self.level_sizes), factors, beta, dtype, labels_per_image)
 
     def delta_rows(self, labels: Tensor) -> Tensor | None:
         if self.left is None or self.right is None:

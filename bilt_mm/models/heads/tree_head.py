@@ -22,8 +22,10 @@ class TreeHead(BaseModule):
             The Runner's hook sets this, since only it knows whether training will follow.
         learns_from_inner_nodes: Whether its loss can use an image that is labelled with an inner node.
         labels_are_matched: Whether the labels of a data set's samples are known to count in the tree's order.
+        labels_per_image: The most classes that one image's target can weigh, if that is known: 2 under Mixup.
     """
 
+    labels_per_image: int | None = None
     learns_from_inner_nodes = True
     labels_are_matched = False
 

@@ -1,0 +1,32 @@
+"""BatchNorm over the batches of all ranks, at the cost of two collectives for any number of layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def on_all_ranks_rows(layers: Callable[[Tensor], list[Tensor]], rows: Tensor) -> list[Tensor]:
+    """Run ``layers`` on the rows (B, C) of every rank at once, and keep this rank's of each result.
+
+    With DDP's mean over the ranks, the gradients are those of one rank that has the whole batch. B must be the
+    same on all ranks, as MMEngine's samplers make it.
+    """
+    first = dist.get_rank() * len(rows)
+    return [result[first : first + len(rows)] for result in layers(_Gather.apply(rows))]
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        parts = [torch.empty_like(rows, memory_format=torch.contiguous_format) for _ in range(dist.get_world_size())]
+        dist.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        total = gradients[0].clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total.chunk(dist.get_world_size())[dist.get_rank()]
