@@ -13,6 +13,7 @@ from mmengine.logging import print_log
 from mmengine.model import BaseTTAModel
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.fallback_setup import prepare_fallback
@@ -157,6 +158,8 @@ class HierarchyHook(Hook):
             self._decision.detach()
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        # FlexibleRunner saves DDP's wrapper, under whose prefix the head's tree would not be found.
+        consume_prefix_in_state_dict_if_present(checkpoint["state_dict"], "module.")
         if self.tree_head is None and self.tree is not None and self._trained_on is not None:
             checkpoint["meta"][META_KEY] = outputs_record(self.tree, self._trained_on.leaves_in(self.tree))
 
