@@ -7,7 +7,9 @@ from mmengine.config import DictAction
 from bilt_mm.apis.configs import load_config
 from bilt_mm.apis.coverage import config_tree, coverage
 from bilt_mm.hierarchy import as_hierarchy
+from bilt_mm.hierarchy.builtin import BUILTIN_TREES
 from bilt_mm.hierarchy.describe import describe
+from bilt_mm.hierarchy.readers import read_tree_file
 
 _LINES = 200
 
@@ -28,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     max_lines = None if args.all else _LINES
     if not args.file.endswith(".py"):
-        print(describe(as_hierarchy({"file": args.file, **args.options} if args.options else args.file), max_lines))
+        if args.file in BUILTIN_TREES and not args.options:
+            print(describe(as_hierarchy(args.file), max_lines))
+        else:
+            read = read_tree_file(args.file, **(args.options or {}))
+            print(describe(read.tree, max_lines), read.describe(), sep="\n\n")
         return 0
     cfg = load_config(args.file, args.options)
     tree = config_tree(cfg)

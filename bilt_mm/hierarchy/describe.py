@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy
@@ -45,7 +45,7 @@ def draw(tree: Hierarchy, max_lines: int | None = None) -> list[str]:
 
     def label(node: int, folded: bool) -> str:
         count = int(tree.leaf_counts[node]) if folded and node >= tree.num_classes else 0
-        return printable(tree.names[node]) + (f" ({_count(count, 'class', 'classes')})" if count else "")
+        return printable(tree.names[node]) + (f" ({counted(count, 'class', 'classes')})" if count else "")
 
     top = children_of[tree.root]
     if len(top) <= limit:
@@ -60,26 +60,35 @@ def list_levels(tree: Hierarchy) -> list[str]:
     width = max(map(len, names))
     rows = [f"  {name:<{width}}  {size:>{len(sizes[-1])}}" for name, size in zip(names, sizes, strict=True)]
     return [
-        f"{_count(tree.num_classes, 'class', 'classes')} in {_count(tree.depth, 'level', 'levels')}:",
+        f"{counted(tree.num_classes, 'class', 'classes')} in {counted(tree.depth, 'level', 'levels')}:",
         *rows,
     ]
 
 
 def note_repeats(tree: Hierarchy) -> list[str]:
     """Notes on names borne by several nodes, and on names that differ only in case or spacing."""
-    alike = defaultdict(list)
-    for node, name in enumerate(tree.names[:-1]):
-        parent = tree.parents[node]
-        # Tables pad a shallow class by repeating its name, and a group may be named after its chief member.
-        if (parent == tree.root or name != tree.names[parent]) and not name.startswith("(unranked "):
-            alike[bare(name)].append(node)
-    groups = [nodes for nodes in alike.values() if len(nodes) > 1]
+    groups = namesakes(tree, range(tree.root))
     spelt_alike = [nodes for nodes in groups if len({tree.names[node] for node in nodes}) == 1]
     spelt_apart = [nodes for nodes in groups if len({tree.names[node] for node in nodes}) > 1]
     return [
         *_note(tree, "Names repeated under different parents (separate nodes; a typo?):", spelt_alike),
         *_note(tree, "Names that differ only in case or spacing (separate nodes; a typo?):", spelt_apart),
     ]
+
+
+def namesakes(tree: Hierarchy, nodes: Iterable[int]) -> list[list[int]]:
+    """The sets of these nodes that bear one name, give or take case and spacing."""
+    alike = defaultdict(list)
+    for node in nodes:
+        name, parent = tree.names[node], tree.parents[node]
+        # Tables pad a shallow class by repeating its name, and a group may be named after its chief member.
+        if (parent == tree.root or name != tree.names[parent]) and not name.startswith("(unranked "):
+            alike[bare(name)].append(node)
+    return [group for group in alike.values() if len(group) > 1]
+
+
+def shown_path(tree: Hierarchy, node: int) -> str:
+    return " > ".join(map(printable, tree.path(node)))
 
 
 def printable(name: str) -> str:
@@ -91,7 +100,7 @@ def printable(name: str) -> str:
 def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:
     lines = []
     for nodes in groups[:_SHOWN_NAMES]:
-        places = [" > ".join(map(printable, tree.path(node))) for node in nodes[:_SHOWN_PLACES]]
+        places = [shown_path(tree, node) for node in nodes[:_SHOWN_PLACES]]
         if len(nodes) > _SHOWN_PLACES:
             places.append(f"and {len(nodes) - _SHOWN_PLACES:,} more")
         lines.append(f"  {printable(tree.names[nodes[0]])}: {'; '.join(places)}")
@@ -100,5 +109,5 @@ def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:
     return [heading, *lines] if lines else []
 
 
-def _count(number: int, one: str, many: str) -> str:
+def counted(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"

@@ -38,6 +38,7 @@ def read_aircraft(source: Source) -> Hierarchy:
                 "images_variant_*.txt, images_family_*.txt and images_manufacturer_*.txt.",
                 line,
             )
+    source.notes["class order"] = "variants.txt"
     return order.tree({lineages[variant]: line for line, variant in order.lines.items()}, level_names=_RANKS)
 
 

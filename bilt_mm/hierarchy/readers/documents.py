@@ -1,6 +1,7 @@
 """Loading JSON and YAML as mappings, lists and the very text that was typed."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,21 +14,23 @@ from bilt_mm.hierarchy.readers.source import Source
 # A level of the tree takes a list and a mapping at most.
 _MAX_NESTING = 2 * MAX_DEPTH + 4
 _TOO_DEEP = f"The nesting is deeper than the limit of {MAX_DEPTH} levels."
+_VALUE = re.compile(r"\S")
 _PLAIN_TAGS = {None, "!", *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "map", "seq"))}
 
 
 def load_json(source: Source) -> Any:
+    """The file's value, or the list of its values if it is JSON Lines."""
+
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return _without_repeats(source, pairs, [None] * len(pairs))
 
+    decoder = json.JSONDecoder(object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str)
+    text, at, documents = source.text, 0, []
     try:
-        return json.loads(
-            source.text if source.text.strip() else "{}",
-            object_pairs_hook=mapping,
-            parse_int=str,
-            parse_float=str,
-            parse_constant=str,
-        )
+        while start := _VALUE.search(text, at):
+            document, at = decoder.raw_decode(text, start.start())
+            documents.append(document)
+        return documents if len(documents) > 1 else next(iter(documents), {})
     except json.JSONDecodeError as error:
         raise source.error(f"This is not valid JSON: {error.msg} (column {error.colno}).", error.lineno) from None
     except RecursionError:

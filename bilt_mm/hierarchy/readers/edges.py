@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, find_delimiter, read_rows
+from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, find_delimiter, read_rows, sample
 from bilt_mm.hierarchy.readers.graph import Graph
 from bilt_mm.hierarchy.readers.headings import is_heading, words
 from bilt_mm.hierarchy.readers.source import Source, natural_order
 from bilt_mm.hierarchy.readers.table_header import split_header
+from bilt_mm.hierarchy.readers.values import ARROWS, split_path
 
 _PARENT_COLUMN = {"parent_child": 0, "child_parent": 1}
 
@@ -37,6 +38,8 @@ def read_edges(
     parent_at, child_at = columns
     name_at = next((at for at, text in enumerate(headings) if at not in columns and _names_node(text)), None)
 
+    source.notes["parents"] = cell(headings, parent_at) or f"column {parent_at}"
+    source.notes["class order"] = "sorted ids"
     graph = Graph(source)
     inner = {cell(row, parent_at) for row in rows.values() if cell(row, child_at)}
     for line, row in rows.items():
@@ -57,8 +60,12 @@ def read_edges(
 
 
 def edge_rows(source: Source, delimiter: str | None = None) -> Rows:
-    """The rows, split at spaces where there is no other delimiter."""
-    return read_rows(source, delimiter or find_delimiter(source) or " ")
+    """The rows, split at arrows or else at spaces where there is no other delimiter."""
+    delimiter = delimiter or find_delimiter(source)
+    arrow = None if delimiter else next((mark for mark in ARROWS if all(mark in line for line in sample(source))), None)
+    if arrow:
+        return {number: split_path(line, arrow) for number, line in source.lines.items()}
+    return read_rows(source, delimiter or " ")
 
 
 def edge_header(rows: Rows) -> int | None:
@@ -114,10 +121,8 @@ def _evident_parent_column(source: Source, rows: Rows) -> int:
         return narrow
     if 10 * min(ends) <= max(ends):
         return narrow
-    raise source.error(
-        "Either column could hold the parents. Give direction='parent_child' or direction='child_parent'.",
-        next(iter(rows)),
-    )
+    choices = [{"direction": direction} for direction in _PARENT_COLUMN]
+    raise source.doubt("Either column could hold the parents.", choices, next(iter(rows)))
 
 
 def _names_parent(heading: str) -> bool:

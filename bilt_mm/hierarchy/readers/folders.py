@@ -11,6 +11,7 @@ _JUNK = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Inf
 
 
 def read_folders(source: Source) -> Hierarchy:
+    source.notes["class order"] = "sorted paths"
     return source.tree(dict.fromkeys(leaf_folders(source)))
 
 

@@ -20,7 +20,7 @@ def read_categories(source: Source) -> Hierarchy:
 
 def holds_categories(document: Any) -> bool:
     first = next(iter(_categories(document)), None)
-    return isinstance(first, dict) and {"id", "kingdom", "genus"} <= first.keys()
+    return isinstance(first, dict) and {"id", "name", *_ABOVE_SPECIES} <= first.keys()
 
 
 def categories_tree(source: Source, document: Any) -> Hierarchy:
@@ -41,6 +41,7 @@ def categories_tree(source: Source, document: Any) -> Hierarchy:
         for path, category in zip(paths, ordered, strict=True)
         if isinstance(category.get("image_dir_name"), str)
     }
+    source.notes |= {"ranks": ", ".join([*_ABOVE_SPECIES, "name"]), "aliases": "id", "class order": "id"}
     tree = source.tree(dict.fromkeys(paths), folders, LINNAEAN_RANKS)
     return _with_species(tree, [(category["name"] or category["id"]).strip() for category in ordered])
 
@@ -52,6 +53,7 @@ def read_folder_names(source: Source) -> Hierarchy:
         listed = dict.fromkeys(subfolders(source, source.path))
     else:
         listed = {name.removesuffix("/"): line for line, name in source.lines.items()}
+    source.notes["class order"] = "folder name"
     paths, species = {}, []
     for name, line in sorted(listed.items()):
         if not FOLDER_NAME.fullmatch(name):

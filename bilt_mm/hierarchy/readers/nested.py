@@ -4,33 +4,78 @@ import re
 from typing import Any
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH
+from bilt_mm.hierarchy.readers import records
 from bilt_mm.hierarchy.readers.documents import load_json, load_yaml
 from bilt_mm.hierarchy.readers.edges import evidently_edges
 from bilt_mm.hierarchy.readers.graph import Graph
+from bilt_mm.hierarchy.readers.headings import names_rank
 from bilt_mm.hierarchy.readers.inaturalist import categories_tree, holds_categories
 from bilt_mm.hierarchy.readers.names import renamed
+from bilt_mm.hierarchy.readers.records import ID_KEYS, NAME_KEYS
 from bilt_mm.hierarchy.readers.source import Source
+from bilt_mm.hierarchy.readers.values import are_numbers
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
-_NAME_KEYS = ("name", "Name", "label", "title")
-_ID_KEYS = ("id", "LabelName", "wnid")
 _CHILDREN_KEYS = ("children", "Children", "Subcategory", "subcategories", "subclasses")
 # Open Images lists a car's wheel as its Part, which is no kind of car.
 _NOT_CHILDREN = "Part"
-# No id is padded, so none can equal this.
-_ROOT = " (top) "
 _METADATA = re.compile(r"[_$].*|version|description|comment|licen[cs]e|author|date", re.IGNORECASE)
 
 
-def read_json(source: Source, *, name_key: str | None = None, children_key: str | None = None) -> Hierarchy | Graph:
-    document = load_json(source)
-    if not (name_key or children_key) and holds_categories(document):
-        return categories_tree(source, document)
+def read_json(
+    source: Source,
+    *,
+    name_key: str | None = None,
+    children_key: str | None = None,
+    direction: str | None = None,
+    **table: Any,
+) -> Hierarchy | Graph:
+    """``table`` holds the options of tables, for a file that is read as rows."""
+    return _read(source, load_json(source), name_key, children_key, direction, table)
+
+
+def read_yaml(
+    source: Source,
+    *,
+    name_key: str | None = None,
+    children_key: str | None = None,
+    direction: str | None = None,
+    **table: Any,
+) -> Hierarchy | Graph:
+    return _read(source, load_yaml(source), name_key, children_key, direction, table)
+
+
+def _read(
+    source: Source,
+    document: Any,
+    name_key: str | None,
+    children_key: str | None,
+    direction: str | None,
+    table: dict[str, Any],
+) -> Hierarchy | Graph:
+    if not isinstance(document, dict | list):
+        raise source.error("The file holds one value, not a tree. Is it another format= ?")
+    if direction:
+        if direction not in ("parent_child", "child_parent") or not (pairs := _pairs(document)):
+            raise source.error("direction= must be 'parent_child' or 'child_parent', for pairs or a flat mapping.")
+        return records.graph_of(source, pairs if direction == "parent_child" else [(b, a) for a, b in pairs], {})
+    if not (name_key or children_key):
+        if not table and holds_categories(document):
+            return categories_tree(source, document)
+        document = records.unwrapped(source, document)
+        if read := records.read_flat(source, document, table):
+            return read
+    if table:
+        raise source.error(f"The file is nested, so it has no option {next(iter(table))}=.")
     return _Walk(source, name_key, children_key).read(document)
 
 
-def read_yaml(source: Source, *, name_key: str | None = None, children_key: str | None = None) -> Hierarchy | Graph:
-    return _Walk(source, name_key, children_key).read(load_yaml(source))
+def _pairs(document: Any) -> list[tuple[str, str]]:
+    """The document as edges: its pairs, or each key with each name that it holds."""
+    if isinstance(document, list):
+        return [(pair[0] or "", pair[1] or "") for pair in document if isinstance(pair, list) and len(pair) == 2]
+    lists = {key: value if isinstance(value, list) else [value] for key, value in document.items()}
+    return [(key, item) for key in lists for item in lists[key] if isinstance(item, str)]
 
 
 class _Walk:
@@ -38,19 +83,19 @@ class _Walk:
 
     def __init__(self, source: Source, name_key: str | None, children_key: str | None) -> None:
         self.source = source
-        self.name_keys = (name_key,) if name_key else _NAME_KEYS
-        self.children_keys = (children_key,) if children_key else _CHILDREN_KEYS
+        self.name_keys: tuple[str, ...] = (name_key,) if name_key else NAME_KEYS
+        self.children_keys: tuple[str, ...] = (children_key,) if children_key else _CHILDREN_KEYS
         self.children_key_given = bool(children_key)
         self.paths: dict[NodePath, None] = {}
         self.names_of_ids: dict[NodePath, str] = {}
         self.has_children_key = False
         self.other_keys: dict[str, None] = {}
+        self.list_keys: set[str] = set()
 
     def read(self, document: Any) -> Hierarchy | Graph:
-        if not isinstance(document, dict | list):
-            raise self.source.error("The file holds one value, not a tree. Is it another format= ?")
         if isinstance(document, list) and document and all(isinstance(item, list) for item in document):
             return self._listed_paths(document)
+        self._learn_keys(document)
         if isinstance(document, dict):
             self._refuse_lookup_table(document)
         top: Any = document[0] if isinstance(document, list) and len(document) == 1 else document
@@ -60,19 +105,56 @@ class _Walk:
         else:
             self._visit(document, ())
         if self.other_keys and not (self.has_children_key or self.children_key_given):
-            raise self.source.error(
-                f"No record lists children, and {list(self.other_keys)[:5]} would be ignored. Give the key "
-                "that holds them as children_key=. Save records with a key for each rank as a table."
+            raise self.source.doubt(
+                f"No record lists children, and {list(self.other_keys)[:5]} would be ignored.",
+                [{"children_key": key} for key in self.other_keys if key in self.list_keys],
             )
 
         names = {path[-1]: name for path, name in self.names_of_ids.items()}
         if names and len(self.names_of_ids) == len(self.paths) and self._ids_are_global(names):
-            return self._graph(names)
+            edges = ((path[-2] if len(path) > 1 else records.ROOT, path[-1]) for path in self.paths)
+            return records.graph_of(self.source, edges, names)
         tree = self.source.tree(self.paths)
         if not names:
             return tree
         paths = map(tree.path, range(tree.root))
         return renamed(tree, [self.names_of_ids.get(path, path[-1]) for path in paths])
+
+    def _learn_keys(self, document: Any) -> None:
+        """Find the keys of names and of children, level by level, where the records use none of the usual ones."""
+        level = document if isinstance(document, list) else [document]
+        while level := [item for item in level if isinstance(item, dict)]:
+            shared = [key for key in level[0] if all(isinstance(item.get(key), str) for item in level)]
+            lists = list(dict.fromkeys(key for item in level for key in item if isinstance(item[key], list)))
+            held = [key for key in lists if key in self.children_keys]
+            named = any(key in self.name_keys for key in shared)
+            if not (held or self.children_key_given):
+                held = [key for key in lists if records.names_children(key) or names_rank(key)]
+            if not (held or self.children_key_given or named):
+                held = [
+                    key
+                    for key in lists
+                    if any(
+                        isinstance(child, dict)
+                        for item in level
+                        if isinstance(item.get(key), list)
+                        for child in item[key]
+                    )
+                ]
+            # One mapping of a name and a list may be two groups.
+            is_inside = level != [document] and (len(level) > 1 or self.has_children_key)
+            if not shared or not (is_inside or any(map(records.names_children, held))) or len(held) > 1:
+                return
+            has_word_ids = any(key in ID_KEYS and not are_numbers([item[key] for item in level]) for key in shared)
+            if not (named or has_word_ids) and (held or self.name_keys != NAME_KEYS):
+                texts = [key for key in shared if key not in ID_KEYS]
+                texts = [key for key in records.MORE_NAME_KEYS if key in texts][:1] or texts
+                if len(texts) > 1:
+                    raise self.source.doubt("Several keys could hold the names.", [{"name_key": key} for key in texts])
+                self.name_keys += tuple(texts)
+            self.children_keys += tuple(key for key in held if key not in self.children_keys)
+            self.has_children_key |= bool(held)
+            level = [child for item in level for key in held if isinstance(item.get(key), list) for child in item[key]]
 
     def _visit(self, value: Any, above: NodePath, in_list: bool = False) -> None:
         if isinstance(value, list):
@@ -94,12 +176,12 @@ class _Walk:
             raise self._error(
                 path,
                 f"the value {below[:40]!r} could be a child, or an index, count or note. Put a child in a "
-                "list; otherwise remove the value. If these are records, give name_key= and children_key=",
+                "list; otherwise remove the value",
             )
         self._visit(below, path)
 
     def _visit_record(self, record: dict[str, Any], above: NodePath) -> None:
-        name, identifier = _text(record, self.name_keys), _text(record, _ID_KEYS)
+        name, identifier = _text(record, self.name_keys), _text(record, ID_KEYS)
         path = self._add(above, identifier or name)
         if identifier:
             self.names_of_ids[path] = name or identifier
@@ -108,15 +190,17 @@ class _Walk:
     def _children(self, record: dict[str, Any], path: NodePath) -> list[Any]:
         held = [record[key] for key in self.children_keys if key in record]
         self.has_children_key |= bool(held)
-        for key in record.keys() - {*self.name_keys, *_ID_KEYS, *self.children_keys, _NOT_CHILDREN}:
+        for key in record.keys() - {*self.name_keys, *ID_KEYS, *self.children_keys, _NOT_CHILDREN}:
             self.other_keys[key] = None
-            lists_records = isinstance(record[key], list) and any(isinstance(item, dict) for item in record[key])
-            if lists_records and not (held or self.children_key_given):
-                raise self._error(path, f"{key!r} may hold the children. Say which key does with children_key=")
+            if isinstance(record[key], list):
+                self.list_keys.add(key)
+                if any(isinstance(item, dict) for item in record[key]) and not (held or self.children_key_given):
+                    message = f"At {' > '.join(path) or 'the top'!r}, {key!r} may hold the children."
+                    raise self.source.doubt(message, [{"children_key": key}])
         return [child for value in held for child in (value if isinstance(value, list) else [value])]
 
     def _is_record(self, mapping: dict[str, Any]) -> bool:
-        return bool(_text(mapping, (*self.name_keys, *_ID_KEYS)))
+        return bool(_text(mapping, (*self.name_keys, *ID_KEYS)))
 
     def _add(self, above: NodePath, name: Any) -> NodePath:
         if not isinstance(name, str) or not name.strip():
@@ -131,20 +215,12 @@ class _Walk:
         """False where each list numbers its own records, so that one id has several names."""
         return all(names[path[-1]] == name for path, name in self.names_of_ids.items())
 
-    def _graph(self, names: dict[str, str]) -> Graph:
-        graph = Graph(self.source)
-        for path in self.paths:
-            graph.add(path[-2] if len(path) > 1 else _ROOT, path[-1])
-        graph.names = {node: name for node, name in names.items() if name != node}
-        graph.leaves = graph.childless()
-        return graph
-
     def _listed_paths(self, lists: list[list[Any]]) -> Hierarchy:
         if not all(name is None or isinstance(name, str) for names in lists for name in names):
             raise self.source.error("A list of lists must be a list of paths, each made of names alone.")
         paths = [tuple((name or "").strip() for name in names) for names in lists]
         if max(map(len, paths)) == 2:
-            self._refuse_edges(paths)
+            self._refuse_edges(_pairs(lists))
         return self.source.tree(dict.fromkeys(paths))
 
     def _refuse_lookup_table(self, document: dict[str, Any]) -> None:
@@ -153,19 +229,17 @@ class _Walk:
             return
         values = list(document.values())
         if all(isinstance(value, str) and value for value in values) and len(set(values)) < len(values):
-            raise self.source.error(
-                "This looks like a map from each class to its group. Write it as {group: [classes]}, or put "
-                "each value in a list if it is a child."
-            )
-        lists = {key: value if isinstance(value, list) else [value] for key, value in document.items()}
-        self._refuse_edges([(key, item) for key in lists for item in lists[key] if isinstance(item, str)])
+            remedy = "If each value is a child of its key, put it in a list."
+            message = "This looks like a map from each class to its group."
+            raise self.source.doubt(message, [{"direction": "child_parent"}], remedy=remedy)
+        self._refuse_edges(_pairs(document))
 
-    def _refuse_edges(self, pairs: list[NodePath]) -> None:
+    def _refuse_edges(self, pairs: list[tuple[str, str]]) -> None:
         if not self.children_key_given and evidently_edges(pairs):
-            raise self.source.error(
-                "Names at the top also occur as children, so these look like edges. Save them as an edge "
-                "list, or give children_key='children' to read the nesting as it stands."
-            )
+            # A tree lists each child once.
+            parents_first = len({child for _, child in pairs}) >= len({parent for parent, _ in pairs})
+            choices = [{"direction": "parent_child" if parents_first else "child_parent"}, {"children_key": "children"}]
+            raise self.source.doubt("Names at the top also occur as children, so these look like edges.", choices)
 
     def _error(self, path: NodePath, problem: str) -> Exception:
         return self.source.error(f"At {' > '.join(path) or 'the top'!r}, {problem}.")

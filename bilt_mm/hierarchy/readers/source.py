@@ -1,16 +1,20 @@
 """The file or folder being read: its text, and errors that point into it."""
 
+import importlib
 import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_LEAVES, MAX_NODES
 from bilt_mm.hierarchy.matching import bare
+from bilt_mm.hierarchy.readers.doubts import Doubt, Options
+from bilt_mm.hierarchy.readers.workbook import sheet_rows
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
 _REFUSED_SUFFIXES = {
@@ -18,61 +22,113 @@ _REFUSED_SUFFIXES = {
         "Pickles and other binary dumps are never loaded, since loading one can run code. Save the tree as a "
         "table, an edge list or JSON."
     ),
-    (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"): "Workbooks are not read. Save the sheet as CSV (UTF-8).",
+    (".xls", ".ods", ".numbers"): "This kind of workbook is not read. Save it as .xlsx or as CSV (UTF-8).",
     (".gz", ".xz", ".bz2", ".zip", ".tar"): "Archives are not read. Unpack it first.",
 }
 # "#1" may be a name and "#,group,class" a header. Backticks fence text copied from Markdown.
 COMMENT = re.compile(r"\s*(#(?![\d,;\t]|N/A)|```)")
+_BLOCK_SIZE = 2**20
+# What errors="surrogateescape" makes of a byte that it cannot decode, and what UTF-16 looks like as UTF-8.
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 class Source:
-    """A file or folder that exists."""
+    """A file or folder that exists.
 
-    def __init__(self, path: str | os.PathLike[str], encoding: str) -> None:
+    Attributes:
+        notes: What the readers decided, by topic, for the user to check.
+        quiet: No warnings, because the reading is only being tried.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], encoding: str, sheet: str | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise HierarchyError(f"{path!r} is not the name of a file or folder.")
         self.path = Path(os.path.expanduser(path))
         self.suffix = self.path.suffix.lower()
         self.encoding = encoding
+        self.sheet = sheet
+        self.is_workbook = self.suffix in (".xlsx", ".xlsm")
+        self.notes: dict[str, str] = {}
+        self.quiet = False
         if not (os.path.isfile(self.path) or os.path.isdir(self.path)):
             where = "" if self.path.is_absolute() else f" Relative paths start at {Path.cwd()}."
             raise self.error(f"There is no such file or folder.{where}")
 
     def error(self, message: str, line: int | None = None) -> HierarchyError:
-        return HierarchyError(f"{self.path}{f', line {line}' if line else ''}: {message}")
+        return HierarchyError(f"{self.path}{f', line {line}' if line and line > 0 else ''}: {message}")
+
+    def doubt(self, message: str, choices: Sequence[Options], line: int | None = None, remedy: str = "") -> Doubt:
+        """An error that one of ``choices`` would settle. They are tried before the user is offered them."""
+        return Doubt(str(self.error(message, line)), choices, remedy)
 
     def warn(self, message: str, line: int | None = None) -> None:
-        warnings.warn(str(self.error(message, line)), stacklevel=2)
+        if not self.quiet:
+            warnings.warn(str(self.error(message, line)), stacklevel=2)
+
+    def library(self, name: str) -> ModuleType:
+        """A package that only this kind of file needs, and that an install without dependencies lacks."""
+        try:
+            return importlib.import_module(name)
+        except ImportError:
+            raise self.error(f"Reading this file needs the package {name}: pip install {name}") from None
+
+    def stream(self) -> Iterator[str]:
+        """The lines one by one, in bounded memory."""
+        for block in self._blocks():
+            # Not splitlines(), which also breaks at characters that editors show inside a line.
+            yield from block.rstrip("\x1a").removesuffix("\n").split("\n")
+
+    def stream_sheet(self) -> Iterator[tuple[int, list[str]]]:
+        """A workbook's rows one by one, with their numbers."""
+        self._check_file()
+        for number, cells in sheet_rows(self):
+            yield number, [] if COMMENT.match("\t".join(cells)) else list(map(_visible, cells))
+
+    @cached_property
+    def sheet_cells(self) -> list[tuple[int, list[str]]]:
+        return list(self.stream_sheet())
 
     @cached_property
     def text(self) -> str:
-        """The decoded file, every line end a newline."""
+        """The decoded file, every line end a newline. A sheet's cells are separated by tabs."""
+        return "".join(self._blocks())
+
+    def _blocks(self) -> Iterator[str]:
+        """Whole lines, many at a time."""
+        if self.is_workbook:
+            yield "\n".join("\t".join(cells) for _, cells in self.sheet_cells)
+            return
+        self._check_file()
+        problem = (
+            f"This is not {self.encoding} text. Save it as UTF-8, or name its encoding: encoding='cp1252' for "
+            "Excel's CSV in western Europe, encoding='utf-16' for its Unicode text."
+        )
+        line = 1
+        try:
+            with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
+                while block := file.read(_BLOCK_SIZE) + file.readline():
+                    if fault := _NOT_TEXT.search(block):
+                        raise self.error(problem, line + block.count("\n", 0, fault.start()))
+                    line += block.count("\n")
+                    yield _visible(block)
+        except UnicodeError:
+            raise self.error(problem) from None
+        except (LookupError, TypeError):
+            raise self.error(f"encoding={self.encoding!r} is not a known text encoding.") from None
+        except OSError as error:
+            raise self.error(f"It cannot be read as a file: {error.strerror}.") from None
+
+    def _check_file(self) -> None:
         for suffixes, message in _REFUSED_SUFFIXES.items():
             if self.suffix in suffixes:
                 raise self.error(message)
         if self.path.stat().st_size > MAX_FILE_BYTES:
             raise self.error(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        remedy = "Save it as UTF-8 text, or name its encoding, such as encoding='cp1252' or encoding='utf-16'."
-        try:
-            text = self.path.read_text(self.encoding)
-        except UnicodeError as error:
-            line = error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 0
-            raise self.error(f"This is not {self.encoding} text. {remedy}", line) from None
-        except (LookupError, TypeError):
-            raise self.error(f"encoding={self.encoding!r} is not a known text encoding.") from None
-        except OSError as error:
-            raise self.error(f"It cannot be read as a file: {error.strerror}.") from None
-        if "\0" in text:
-            raise self.error(f"This is not {self.encoding} text: it holds NUL bytes. {remedy}")
-        # Differences that nobody can see would split one group into two.
-        visible = text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " ")
-        return unicodedata.normalize("NFC", visible)
 
     @cached_property
     def raw_lines(self) -> list[str]:
         if self.text.count("\n") > MAX_NODES:
             raise self.error(f"The file has more than {MAX_NODES:,} lines, which is the limit.")
-        # Not splitlines(), which also breaks at characters that editors show inside a line.
         return self.text.rstrip("\x1a").split("\n")
 
     @cached_property
@@ -119,6 +175,13 @@ class Source:
                     next((line for path, line in paths.items() if path[: len(group)] == group), None),
                 )
                 return
+
+
+def _visible(text: str) -> str:
+    """Differences that nobody can see would split one group into two."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " "))
 
 
 def natural_order(name: str) -> tuple[str, str]:

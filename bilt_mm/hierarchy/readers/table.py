@@ -1,12 +1,23 @@
 """Lineage tables: one row for each class, one column for each rank."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH
-from bilt_mm.hierarchy.readers.cells import Rows, cell, read_rows
-from bilt_mm.hierarchy.readers.source import Source
-from bilt_mm.hierarchy.readers.table_columns import Columns, as_list, evident_ranks, find_columns
+from bilt_mm.hierarchy.readers import values
+from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, read_rows
+from bilt_mm.hierarchy.readers.headings import names_lineage, names_own_rank
+from bilt_mm.hierarchy.readers.source import Source, natural_order
+from bilt_mm.hierarchy.readers.table_columns import (
+    Columns,
+    Layout,
+    as_list,
+    evident_ids,
+    evident_layout,
+    find_columns,
+)
 from bilt_mm.hierarchy.readers.table_header import split_header
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
@@ -24,55 +35,71 @@ def read_table(
     missing: Sequence[str] | None = None,
     fill_down: bool | None = None,
     keep_rankless: bool | None = None,
+    index_column: str | int | None = None,
+    separator: str | bool | None = None,
 ) -> Hierarchy:
-    wanted = [column for column in as_list(columns) + as_list(alias_columns) if isinstance(column, str)]
+    named = as_list(columns) + as_list(alias_columns) + as_list(index_column)
+    wanted = [column for column in named if isinstance(column, str)]
     headings, rows = split_header(source, read_rows(source, delimiter), header, wanted)
     if not rows:
         raise source.error("The tree is empty: there is no row below the header.")
     _refuse_footer(source, rows)
     if header is None and not headings:
         _warn_of_title(source, rows)
+    # A single column of paths is another format, so here it is a list of classes.
+    if separator is None and all(len(row) == 1 for row in rows.values()):
+        separator = False
+    return tree_of_rows(
+        source,
+        headings,
+        rows,
+        columns=columns,
+        alias_columns=alias_columns,
+        index_column=index_column,
+        separator=separator,
+        missing=missing,
+        fill_down=fill_down,
+        keep_rankless=keep_rankless,
+    )
+
+
+def tree_of_rows(
+    source: Source,
+    headings: Row,
+    rows: Rows,
+    *,
+    columns: Columns | None = None,
+    alias_columns: Columns | None = None,
+    index_column: str | int | None = None,
+    separator: str | bool | None = None,
+    missing: Sequence[str] | None = None,
+    fill_down: bool | None = None,
+    keep_rankless: bool | None = None,
+) -> Hierarchy:
+    """The tree of rows from any format."""
     if missing:
         blank = set(map(str, as_list(missing)))
+        # The command line turns NaN into a number.
+        blank |= {"NaN"} if "nan" in blank and "nan" not in as_list(missing) else set()
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
-
-    if columns is None and alias_columns is None:
-        source.check_leaves(rows.values())
-
-    widest = max(rows, key=lambda line: len(rows[line]))
-    width = max(len(headings), len(rows[widest]))
-    alias_positions = find_columns(source, alias_columns, headings, width)
-    if columns is not None:
-        ranks = find_columns(source, columns, headings, width)
-    elif len(rows[widest]) - len(alias_positions) > MAX_DEPTH:
-        raise source.error(f"The limit is {MAX_DEPTH} levels. Pick the ranks with columns=.", widest)
-    else:
-        ranks = evident_ranks(source, headings, rows, alias_positions)
-    if not ranks:
-        raise source.error("No column is left as a rank. List the ranks with columns=.")
-
-    lineages = rows
-    if ranks != list(range(width)):
-        lineages = {line: tuple([cell(row, at) for at in ranks]) for line, row in rows.items()}
+    layout = _layout(source, headings, rows, columns, alias_columns, index_column)
+    lineages = _lineages(source, headings, rows, layout.ranks, separator)
     if missing is None:
         _refuse_missing_marks(source, lineages)
+    lineages = _filled_down(source, lineages, fill_down)
+    if layout.index is not None:
+        lineages = _by_index(source, lineages, {line: cell(row, layout.index) for line, row in rows.items()})
 
     paths: dict[NodePath, int] = {}
     aliases: dict[NodePath, list[str]] = {}
     rankless = []
-    above: NodePath = ()
     for line, path in lineages.items():
-        while path and not path[-1]:
-            path = path[:-1]
-        others = [text for at in alias_positions if (text := cell(rows[line], at))]
+        others = [text for at in layout.aliases if (text := cell(rows[line], at))]
         if not path:
             if not (keep_rankless and others):
                 rankless.append(line)
                 continue
             path = (others[-1],)
-        elif not path[0]:
-            path = _with_leading_blanks(source, line, path, above, fill_down)
-        above = path
         paths.setdefault(path, line)
         if others:
             aliases[path] = list(dict.fromkeys([*aliases.get(path, ()), *others]))
@@ -82,14 +109,111 @@ def read_table(
             "makes each a top-level class named by its last alias; keep_rankless=False silences this."
         )
         source.warn(message, rankless[0])
-    return source.tree(paths, aliases, [cell(headings, at) for at in ranks])
+    level_names = None if "separator" in source.notes else [cell(headings, at) for at in layout.ranks]
+    return source.tree(paths, aliases, level_names)
+
+
+def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_columns: Any, index_column: Any) -> Layout:
+    if columns is None and alias_columns is None:
+        source.check_leaves(rows.values())
+    widest = max(rows, key=lambda line: len(rows[line]))
+    width = max(len(headings), len(rows[widest]))
+    aliases = find_columns(source, alias_columns, headings, width)
+    index = next(iter(find_columns(source, index_column, headings, width)), None)
+    if columns is not None:
+        ranks = find_columns(source, columns, headings, width)
+        if alias_columns is None and len(ranks) < len(rows[widest]):
+            aliases = evident_ids(headings, rows, ranks)
+        layout = Layout(ranks, aliases, index)
+    elif len(rows[widest]) - len(aliases) > MAX_DEPTH:
+        raise source.error(f"The limit is {MAX_DEPTH} levels. Pick the ranks with columns=.", widest)
+    else:
+        layout = evident_layout(source, headings, rows, aliases, index)
+    if not layout.ranks:
+        raise source.error("No column is left as a rank. List the ranks with columns=.")
+    if index is not None and index not in layout.aliases:
+        layout.aliases.insert(0, index)
+
+    used = {*layout.ranks, *layout.aliases}
+    ignored = [at for at in range(width) if at not in used and (cell(headings, at) or not headings)]
+    order = [] if layout.index is None else [layout.index]
+    for topic, shown in {
+        "ranks": layout.ranks,
+        "aliases": layout.aliases,
+        "ignored": ignored,
+        "class order": order,
+    }.items():
+        if shown:
+            source.notes[topic] = ", ".join(cell(headings, at) or f"column {at}" for at in shown)
+    return layout
+
+
+def _lineages(source: Source, headings: Row, rows: Rows, ranks: list[int], separator: str | bool | None) -> Rows:
+    """Each row's ranks, with any cell that holds a path split up."""
+    cells = {at: [cell(row, at) for row in rows.values()] for at in ranks}
+    marks = {at: separator for at in ranks if separator}
+    for at in ranks if separator is None else ():
+        sure = len(ranks) == 1 or names_lineage(cell(headings, at))
+        if mark := values.path_separator(cells[at]) if sure else values.path_separator(cells[at], values.ARROWS):
+            marks[at] = mark
+        elif mark := values.path_separator(cells[at], values.SLASHES):
+            message = f"The cells of column {cell(headings, at) or at!r} could be paths or names."
+            raise source.doubt(message, [{"columns": ranks, "separator": choice} for choice in (mark, False)])
+    lineages = dict(zip(rows, zip(*map(cells.get, ranks), strict=True), strict=True))  # type: ignore[arg-type]
+    own_ranks = [
+        at for at, text in enumerate(headings) if names_own_rank(text, (cell(row, at) for row in rows.values()))
+    ]
+    for line, lineage in lineages.items():
+        if marks:
+            parts = (
+                values.split_path(text, str(marks[at])) if at in marks else (text,)
+                for at, text in zip(ranks, lineage, strict=True)
+            )
+            lineage = sum(parts, ())
+        # The row of a genus has its name in the column of genera too.
+        if own_ranks and cell(rows[line], own_ranks[0]).casefold() != "species" and lineage[-1] in lineage[:-1]:
+            lineage = lineage[:-1]
+        while lineage and not lineage[-1]:
+            lineage = lineage[:-1]
+        lineages[line] = lineage
+    if marks:
+        source.notes["separator"] = repr(next(iter(marks.values())))
+    return lineages
+
+
+def _filled_down(source: Source, lineages: Rows, fill_down: bool | None) -> Rows:
+    filled = {}
+    above: NodePath = ()
+    for line, path in lineages.items():
+        if path and not path[0]:
+            # One name to a row is an outline.
+            if fill_down is None and all(len(other) - other.count("") <= 1 for other in lineages.values()):
+                fill_down = True
+            path = _with_leading_blanks(source, line, path, above, fill_down)
+        filled[line] = path
+        above = path or above
+    return filled
+
+
+def _by_index(source: Source, lineages: Rows, indices: dict[int, str]) -> Rows:
+    """A class for each index, in their order. ImageNet has two classes called "crane"."""
+    path_of: dict[str, NodePath] = {}
+    for line, index in indices.items():
+        if not index or path_of.setdefault(index, lineages[line]) != lineages[line]:
+            raise source.error(f"The class index {index!r} is blank, or that of another class too.", line)
+    namesakes = Counter(path_of.values())
+    ordered = {}
+    for line in sorted(lineages, key=lambda line: natural_order(indices[line])):
+        path = lineages[line]
+        ordered[line] = (*path[:-1], f"{path[-1]} ({indices[line]})") if path and namesakes[path] > 1 else path
+    return ordered
 
 
 def _warn_of_title(source: Source, rows: Rows) -> None:
     """A first line of one cell, where no other class stands so high, is as likely a title as a class."""
     line, first = next(iter(rows.items()))
     if len(first) == 1 < len(rows) and all(
-        len(row) > 1 and row[0] != first[0] for at, row in rows.items() if at > line
+        len(row) > 1 and row[0] not in ("", first[0]) for at, row in rows.items() if at > line
     ):
         source.warn(
             f"{first[0][:200]!r} is read as a class. If it is a title, start it with '# '; header=False silences this.",
@@ -101,9 +225,9 @@ def _with_leading_blanks(
     source: Source, line: int, path: NodePath, above: NodePath, fill_down: bool | None
 ) -> NodePath:
     if fill_down is None:
-        raise source.error(
-            "The first rank is blank. Give fill_down=True if leading blanks mean 'as above', as merged cells "
-            "do, or fill_down=False if the rank is unknown.",
+        raise source.doubt(
+            "The first rank is blank, which could mean 'as above', as merged cells do, or that it is unknown.",
+            [{"fill_down": True}, {"fill_down": False}],
             line,
         )
     if not fill_down:
@@ -118,12 +242,9 @@ def _refuse_missing_marks(source: Source, lineages: Rows) -> None:
     """Read as a name, "NA" would make kin of all that lack the rank."""
     for line, path in lineages.items():
         if not _LIKELY_MISSING.isdisjoint(path):
-            mark = min(_LIKELY_MISSING.intersection(path))
-            raise source.error(
-                f"{mark!r} could be a name or an empty cell. Give missing=[{mark!r}] if it stands for "
-                "nothing, or missing=[] if it is a name.",
-                line,
-            )
+            marks = sorted(_LIKELY_MISSING.intersection(name for other in lineages.values() for name in other))
+            message = f"{min(_LIKELY_MISSING.intersection(path))!r} could be an empty cell or a name."
+            raise source.doubt(message, [{"missing": marks}, {"missing": []}], line)
 
 
 def _refuse_footer(source: Source, rows: Rows) -> None:

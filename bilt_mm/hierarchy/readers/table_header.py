@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
-from bilt_mm.hierarchy.readers.headings import heads_list, is_heading, names_rank, names_subject
+from bilt_mm.hierarchy.readers.headings import heads_list, is_heading, loosely, names_rank, names_subject
 from bilt_mm.hierarchy.readers.source import Source
 
 _TITLE_ROWS = 20
@@ -22,6 +22,7 @@ def split_header(source: Source, rows: Rows, header: bool | int | None, wanted: 
     """
     if not rows:
         raise source.error("The tree is empty: it needs at least one class.")
+    source.notes["header"] = "none"
     if header is False:
         return (), rows
     top = dict(islice(rows.items(), _TITLE_ROWS))
@@ -31,14 +32,15 @@ def split_header(source: Source, rows: Rows, header: bool | int | None, wanted: 
             raise source.error(f"header={header!r} must be True, False, or the header's line, counted from 1.")
         line = header
     elif wanted:
-        asked = {heading.strip().casefold() for heading in wanted}
-        line = max(top, key=lambda number: len(asked.intersection(map(str.casefold, top[number]))))
+        asked = set(map(loosely, wanted))
+        line = max(top, key=lambda number: len(asked.intersection(map(loosely, top[number]))))
     elif header:
         line = _first_wide(top)
     else:
         line = _evident_header(source, rows, top)
     if line is None:
         return (), rows
+    source.notes["header"] = f"line {line}"
     # Joined files and printed sheets repeat the header.
     return rows[line], {number: row for number, row in rows.items() if number > line and row != rows[line]}
 
@@ -54,7 +56,7 @@ def reads_as_header(row: Row) -> bool:
 def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
     first, wide = next(iter(top)), _first_wide(top)
     for line, row in top.items():
-        if (line == wide or _filled(row) > 1) and reads_as_header(row) and not _recurs(rows, line, [0]):
+        if (line == wide or _filled(row) > 1) and reads_as_header(row) and not _headings_recur(rows, line):
             above = [number for number in top if number < line]
             if any(_recurs(rows, number, [0]) for number in above):
                 break
@@ -66,12 +68,15 @@ def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
     if len(rows) == 1 or (_filled(row) == 1 and not names_rank(row[-1])):
         return None
     if wide > first and " " in rows[first][0] and wide - 1 not in rows:
-        raise source.error(
-            f"{rows[first][0]!r} could be a title or a class. Start a title with '# ', or give the header's "
-            "line as header=, or header=False if every row is data.",
+        raise source.doubt(
+            f"{rows[first][0]!r} could be a title or a class.",
+            [] if _recurs(rows, wide, range(len(row))) else [{"header": wide}],
             first,
+            "Start a title with '# '. If every row is data, give header=False.",
         )
     if _recurs(rows, wide, range(len(row))):
+        if names_rank(row[0]) and row[0].isalpha() and cell(rows.get(wide + 1, row), 0) != row[0]:
+            source.warn(f"{row[0]!r} recurs below, so this row is read as data. header= can say otherwise.", wide)
         return None
     if _heads_numbered_column(rows, wide):
         return wide
@@ -82,11 +87,15 @@ def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
 
 
 def _undecided(source: Source, line: int, row: Row) -> Exception:
-    return source.error(
-        f"The row {', '.join(row)[:200]!r} could be a header or data. Give header={line} if it is the header "
-        "(or the line that is), or header=False if there is none.",
-        line,
-    )
+    message = f"The row {', '.join(row)[:200]!r} could be a header or data."
+    return source.doubt(message, [{"header": line}, {"header": False}], line)
+
+
+def _headings_recur(rows: Rows, line: int) -> bool:
+    """A group may be called "group", but then the rest of its row is no heading."""
+    row = rows[line]
+    all_headings = len(set(row)) > 1 and all(map(names_rank, row)) and not any(map(str.isdigit, "".join(row)))
+    return not all_headings and _recurs(rows, line, [0])
 
 
 def _filled(row: Row) -> int:

@@ -1,0 +1,132 @@
+"""Outlines: a name on each line, whose depth is shown by indentation, bullets, numbers or a drawing."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from bilt_mm.hierarchy.limits import MAX_DEPTH
+from bilt_mm.hierarchy.readers.source import COMMENT, Source
+from bilt_mm.hierarchy.readers.values import mostly
+from bilt_mm.hierarchy.tree import Hierarchy, NodePath
+
+_BULLETS = r"─-╿•◦▪▸►·‣–—|`\\+*>-"
+# A name may start with a dash, so marks need a space after them unless most lines have some.
+_SPACED_MARKS = re.compile(rf"[\s{_BULLETS}]*[{_BULLETS}]\s+(?=\S)|\s*")
+_ANY_MARKS = re.compile(rf"(\.\.+|\. |[\s={_BULLETS}])*")
+_NUMBER = re.compile(r"\s*(\d+(\.\d+)+\.?|\d+[.)]?|[a-zA-Z][.)]|[ivx]+[.)])\s+(?=\S)")
+_HEADING = re.compile(r"(#+) +(?=\S)")
+_EMPHASIS = re.compile(r"(?<!\S)(\*\*?)([^*\s][^*]*)\1(?=:?$)")
+_DRAWN = re.compile(r"[─-╿]|[|`\\+]--")
+# Rules, and what the `tree` command prints around its drawing.
+_NO_NODE = re.compile(
+    rf"[\s={_BULLETS}]*|\d+ director(y|ies)(, \d+ files?)?|Folder PATH listing.*|Volume serial number.*"
+)
+
+
+class Item(NamedTuple):
+    """A line of an outline. Headings have a negative first ``indent``, which puts them above all other lines."""
+
+    line: int
+    indent: tuple[int, int]
+    marks: str
+    name: str
+
+
+def read_outline(source: Source, *, header: bool | None = None) -> Hierarchy:
+    listed = items(source)
+    if header is None and len(listed) > 1:
+        first, second = listed[:2]
+        if " " in first.name and not first.marks and second.indent <= first.indent and second.line > first.line + 1:
+            choices = [{"header": True}, {"header": False}]
+            raise source.doubt(f"{first.name!r} could be a title or a class.", choices, first.line)
+    listed = listed[bool(header) :]
+    _refuse_mixed_indents(source, listed)
+
+    paths: dict[NodePath, int] = {}
+    above: list[Item] = []
+    bulleted = mostly(str.strip, (item.marks or " " for item in listed))
+    for item, following in zip(listed, [*listed[1:], *listed[:1]], strict=True):
+        is_prose = " " in item.name and item.name.endswith(".")
+        if bulleted and not item.marks and (is_prose or following.indent <= item.indent):
+            raise source.error(
+                f"{item.name[:100]!r} is no item of the list. Give it a bullet, or remove it.", item.line
+            )
+        closed = None
+        while above and above[-1].indent >= item.indent:
+            closed = above.pop()
+        if closed and closed.indent != item.indent and item.indent[0] >= 0:
+            raise source.error(f"{item.name!r} is indented like none of the lines that it could follow.", item.line)
+        above.append(item)
+        if len(above) > MAX_DEPTH + 1:
+            raise source.error(f"The outline is deeper than the limit of {MAX_DEPTH} levels.", item.line)
+        paths.setdefault(tuple(other.name for other in above), item.line)
+    return source.tree(without_root(source, paths))
+
+
+def items(source: Source, limit: int | None = None) -> list[Item]:
+    """The lines that name a node."""
+    # In any other file, "# Birds" is a comment.
+    is_markdown = source.suffix in (".md", ".markdown")
+    listed = (
+        (number, _EMPHASIS.sub(r"\2", line.rstrip()))
+        for number, line in enumerate(source.raw_lines, start=1)
+        if not _NO_NODE.fullmatch(line) and (not COMMENT.match(line) or _HEADING.match(line))
+    )
+    lines = dict(islice(listed, limit))
+    plain = [line for line in lines.values() if not _HEADING.match(line)]
+    marked = mostly(lambda line: _marks(_ANY_MARKS, line).strip(), plain)
+    has_headings = is_markdown or (marked and len(plain) + 1 < len(lines) and not _DRAWN.search("".join(plain)))
+    # Numbers that do not restart or nest are ids, or part of the names.
+    numbers = [match[1] for line in plain if (match := _NUMBER.match(line))]
+    nested = {number.rstrip(".").rpartition(".")[0] for number in numbers} & {number.rstrip(".") for number in numbers}
+    restarts = len(set(numbers)) < len(numbers) and all(number[-1] in ".)" for number in numbers)
+    beside_bullets = (
+        all(number[-1] in ".)" for number in numbers)
+        and len(numbers) < len(plain)
+        and all(_NUMBER.match(line) or _marks(_SPACED_MARKS, line).strip() for line in plain)
+    )
+    numbered = beside_bullets or (2 * len(numbers) > len(plain) and bool(nested or restarts))
+
+    found = []
+    for number, line in lines.items():
+        if prefix := _marks(_HEADING, line):
+            if not has_headings:
+                continue
+            indent = (-1, len(prefix.rstrip()))
+        elif numbered and (prefix := _marks(_NUMBER, line)):
+            # "9." and "10." are as deep as a bullet in their place.
+            indent = (
+                0,
+                prefix.strip(". \t").count(".") if nested else _width(prefix.removesuffix(prefix.lstrip())) + 1,
+            )
+        else:
+            prefix = _marks(_ANY_MARKS if marked else _SPACED_MARKS, line)
+            indent = (0, _width(prefix.rstrip() or prefix))
+        found.append(Item(number, indent, prefix.strip(), line[len(prefix) :].removesuffix(":").removesuffix("/")))
+    return found
+
+
+def without_root(source: Source, paths: Mapping[NodePath, int | None]) -> Mapping[NodePath, int | None]:
+    """A single top node is the root, and no level."""
+    tops = {path[0] for path in paths}
+    if len(tops) != 1 or len(paths) == 1:
+        return paths
+    source.notes["root"] = tops.pop()
+    return {path[1:]: line for path, line in paths.items() if len(path) > 1}
+
+
+def _marks(pattern: re.Pattern[str], line: str) -> str:
+    return match[0] if (match := pattern.match(line)) else ""
+
+
+def _width(prefix: str) -> int:
+    return len(prefix.expandtabs(4))
+
+
+def _refuse_mixed_indents(source: Source, listed: list[Item]) -> None:
+    """Nobody knows how wide the writer's tabs were."""
+    first_with = {source.raw_lines[item.line - 1][0]: item.line for item in reversed(listed)}
+    if {" ", "\t"} <= first_with.keys():
+        line = max(first_with[" "], first_with["\t"])
+        raise source.error("Some lines are indented with tabs and some with spaces. Use one of them.", line)

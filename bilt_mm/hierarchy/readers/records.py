@@ -1,0 +1,242 @@
+"""JSON and YAML that is not nested: records, index maps and lists, which are read as rows or as edges."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from bilt_mm.hierarchy.readers import values
+from bilt_mm.hierarchy.readers.cells import Row
+from bilt_mm.hierarchy.readers.doubts import Options
+from bilt_mm.hierarchy.readers.graph import Graph
+from bilt_mm.hierarchy.readers.headings import is_heading, names_lineage, names_rank, words
+from bilt_mm.hierarchy.readers.rank_order import order_ranks
+from bilt_mm.hierarchy.readers.source import Source, natural_order
+from bilt_mm.hierarchy.readers.table import tree_of_rows
+from bilt_mm.hierarchy.tree import Hierarchy, NodePath
+
+NAME_KEYS = ("name", "Name", "label", "title")
+ID_KEYS = ("id", "LabelName", "wnid")
+MORE_NAME_KEYS = ("value", "text", "display_name", "displayName")
+# No id is padded, so none can equal this.
+ROOT = " (top) "
+
+_CLASS_LISTS = ("categories", "id2label", "names", "classes", "class_names", "labels", "label2id", "class_to_idx")
+_WRAPPERS = (*_CLASS_LISTS, "taxonomy", "hierarchy", "tree", "data", "items", "results", "nodes")
+_CHILD_WORD = re.compile(r"child(ren)?|kids|sub\w*|narrower|hyponyms?|items|nodes|members")
+_PARENT_WORD = re.compile(r"parents?|broader|hypernyms?|pid")
+_NO_PARENT = {"0", "-1", "#"}
+
+
+def unwrapped(source: Source, document: Any) -> Any:
+    """The classes of a file that also holds settings or annotations, as those of COCO, YOLO and Hugging Face do."""
+    if not isinstance(document, dict) or any(isinstance(document.get(key), str) for key in ID_KEYS):
+        return document
+    for key in _WRAPPERS:
+        held = document.get(key)
+        if not held or not isinstance(held, dict | list):
+            continue
+        others = [value for other, value in document.items() if other != key]
+        is_flat = isinstance(held, list) and _are(str, held)
+        beside_settings = bool(others) and _are(str | bool, others)
+        is_yolo = key == "names" and not {"nc", "train", "val"}.isdisjoint(document)
+        has_records = _are_records(held) and all(_name_key(item) or sum(map(is_heading, item)) > 1 for item in held)
+        is_indexed = isinstance(held, dict) and (values.are_indices(held) or _maps_to_indices(held))
+        if beside_settings or is_yolo or is_indexed or has_records or (is_flat and not others and key in _CLASS_LISTS):
+            source.notes["key"] = key
+            return held
+    return document
+
+
+def read_flat(source: Source, document: Any, table: dict[str, Any]) -> Hierarchy | Graph | None:
+    """The tree, or None if the document is nested. ``table`` holds the user's options for tables."""
+    if isinstance(document, dict) and _are_records(list(document.values())) and _has_fields(document):
+        key = "id" if values.are_ids(document) or any(map(_name_key, document.values())) else "name"
+        document = [{key: name, **record} for name, record in document.items()]
+    if _are_records(document):
+        return _read_records(source, document, table)
+    header: Row = ()
+    if isinstance(document, dict):
+        rows = _rows_of_mapping(source, document, bool(table))
+        if rows and (values.are_ids(document) or _maps_to_indices(document)):
+            numbered = values.are_numbers([row[0] for row in rows])
+            table = {"index_column": 0, **table} if numbered else {"alias_columns": 0, **table}
+    elif document and _are(str, document) and (table or values.path_separator(document)):
+        # Class folders and labels bear the joined name.
+        rows, table = [(text, text) for text in document], {"columns": 0, "alias_columns": 1, **table}
+    else:
+        rows = _rows_of_lists(document)
+        if rows and len(rows) > 1 and len(rows[0]) > 1 and all(map(names_rank, rows[0])) and rows[0][0] != rows[1][0]:
+            header, *rows = rows
+        elif rows and not table and not any(_number_rows(rows, at) for at in (0, -1)):
+            return None
+    return _read_rows(source, header, rows, table) if rows else None
+
+
+def names_children(key: str) -> bool:
+    return any(map(_CHILD_WORD.fullmatch, words(key)))
+
+
+def graph_of(source: Source, edges: Iterable[tuple[str, str]], names: dict[str, str]) -> Graph:
+    """Classes are in order of first mention."""
+    graph = Graph(source)
+    for parent, child in edges:
+        graph.add(parent, child)
+    graph.names = {node: name for node, name in names.items() if name != node}
+    graph.leaves = graph.childless()
+    return graph
+
+
+def _read_rows(source: Source, header: Row, rows: list[Row], table: dict[str, Any]) -> Hierarchy:
+    # The rows have no lines, which errors leave out for numbers below 1.
+    return tree_of_rows(source, header, {-at: row for at, row in enumerate(rows)}, **table)
+
+
+def _rows_of_mapping(source: Source, mapping: dict[str, Any], wanted: bool) -> list[Row] | None:
+    """Rows that start with the key or the index; None if the keys are groups."""
+    if _maps_to_indices(mapping):
+        return [(index, name) for name, index in mapping.items()]
+    if mapping and _are(str, mapping.values()):
+        is_lookup = values.are_ids(mapping) and not values.are_ids(mapping.values())
+        is_lookup = is_lookup and len(set(mapping.values())) > 2 / 3 * len(mapping)
+        return list(mapping.items()) if wanted or is_lookup else None
+    lists = _rows_of_lists(list(mapping.values()))
+    if not lists or not all(lists):
+        return None
+    rows = [(key, *row) for key, row in zip(mapping, lists, strict=True)]
+    # The members of two groups do not start alike, but lineages do.
+    starts = [row[0] for row in lists]
+    same_length = len({*map(len, lists)}) == 1 < len(lists[0])
+    lineages = len(set(starts)) < len(starts) or (same_length and len({row[-1] for row in lists}) < len(lists))
+    named_ids = same_length and values.are_ids(starts) and not values.are_ids([row[-1] for row in lists])
+    if wanted or (values.are_ids(mapping) and (lineages or named_ids)):
+        return rows
+    ends_in_key = all(row[0] == row[-1] for row in rows)
+    if lineages and (
+        ends_in_key or (same_length and 1 < len({row[-1] for row in lists}) == len(set(lists)) < len(lists))
+    ):
+        choices: list[Options] = [
+            {"columns": [*range(1, max(map(len, rows))), *([] if ends_in_key else [0])]},
+            {"children_key": "children"},
+        ]
+        raise source.doubt("The lists could hold each key's ancestors, or its children.", choices)
+    return None
+
+
+def _rows_of_lists(lists: list[Any]) -> list[Row] | None:
+    if _are(list, lists) and all(_are(str | None, row) for row in lists):
+        return [tuple((text or "").strip() for text in row) for row in lists]
+    return None
+
+
+def _number_rows(rows: list[Row], at: int) -> bool:
+    """Whether the column has another id in each row, beside names."""
+    cells = [row[at] for row in rows if len(row) > 1]
+    is_id = values.are_ids(cells) if at == 0 else values.are_indices(cells)
+    return is_id and len(set(cells)) == len(rows) > 2 and not values.are_ids([row[-1 - at] for row in rows])
+
+
+def _read_records(source: Source, records: list[dict[str, Any]], table: dict[str, Any]) -> Hierarchy | Graph | None:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    is_coco = "supercategory" in keys or (
+        source.notes.get("key") == "categories" and not any(names_children(key) for key in keys)
+    )
+    if not table and (graph := _linked(source, records, keys)):
+        return graph
+    if not table and is_coco and all({"id", "name"} <= record.keys() for record in records):
+        return _categories(source, records, keys)
+    lists = {key for record in records for key, value in record.items() if value and isinstance(value, list | dict)}
+    lineages = {key for key in lists if names_lineage(key)}
+    is_nested = any(map(names_children, lists)) or (lists - lineages and len(keys) - len(lists) < 2)
+    shared = set(records[0]).intersection(*records)
+    names_alone = all(key in (*NAME_KEYS, *ID_KEYS) or (names_children(key) and not names_rank(key)) for key in keys)
+    is_record = len(shared) > (len(records) == 1) and len(keys) > 1 and (len(records) > 1 or any(map(is_heading, keys)))
+    if not table and (is_nested or names_alone or not is_record or _hold_lists(records, lists - lineages)):
+        return None
+    header = tuple(key for key in keys if key not in lists - lineages)
+    return _read_rows(source, header, [tuple(_cell(record.get(key)) for key in header) for record in records], table)
+
+
+def _hold_lists(records: list[dict[str, Any]], keys: set[str]) -> bool:
+    """Whether one of the keys may hold children, as "species" does."""
+    return any(names_rank(key) or any(_are_records(record.get(key)) for record in records) for key in keys)
+
+
+def _linked(source: Source, records: list[dict[str, Any]], keys: list[str]) -> Graph | None:
+    """Records that name their parents, or list their children, by what another key holds."""
+    for key in keys:
+        held = [record.get(key) for record in records]
+        upward = any(map(_PARENT_WORD.fullmatch, words(key)))
+        links: list[list[Any]] = [value if isinstance(value, list) else [value] for value in held]
+        downward = names_children(key) and any(isinstance(value, list) for value in held)
+        if not (upward or downward) or not all(_are(str | None, link) for link in links):
+            continue
+        targets = {target for link in links for target in link if target}
+        columns = {own: [_cell(record.get(own)) for record in records] for own in keys if own != key}
+        own = max(columns, key=lambda other: (len(targets.intersection(columns[other])), other in ID_KEYS), default="")
+        ids = columns.get(own, [])
+        targets -= _NO_PARENT - set(ids)
+        unknown = targets - set(ids)
+        # Groups may go without a record, and children may be plain names.
+        if unknown == targets or not all(ids) or (unknown and not upward and not values.are_ids(unknown)):
+            continue
+        if values.are_ids(unknown):
+            raise source.error(f"{key!r} refers to {min(unknown)!r}, which is no record's {own!r}.")
+        names = {node: _cell(record.get(_name_key(record))) or node for node, record in zip(ids, records, strict=True)}
+        pairs = [(node, other) for node, link in zip(ids, links, strict=True) for other in link if other in targets]
+        edges = [(other, node) if upward else (node, other) for node, other in pairs if other != node]
+        source.notes["parents" if upward else "children"] = f"{key}, which refers to {own}"
+        return graph_of(source, [*(("", node) for node in ids), *edges], names)
+    return None
+
+
+def _categories(source: Source, records: list[dict[str, Any]], keys: list[str]) -> Hierarchy:
+    """COCO and its kin: ``name`` is the class, and ``supercategory`` or the keys of ranks lie above it."""
+    ranks = tuple(key for key in keys if key != "name" and names_rank(key) and not {"name", "label"} & {*words(key)})
+    rows = [
+        tuple("" if (text := _cell(record.get(key))).lower() == "none" else text for key in ranks) for record in records
+    ]
+    order = order_ranks(ranks, rows, [at for at in range(len(ranks)) if any(row[at] for row in rows)])
+    lineages = []
+    for record, row in sorted(zip(records, rows, strict=True), key=lambda pair: natural_order(_cell(pair[0]["id"]))):
+        above: NodePath = tuple(row[at] for at in order)
+        while above and not above[-1]:
+            above = above[:-1]
+        lineages.append((_cell(record["id"]), *above, _cell(record["name"])))
+    header = ("id", *(ranks[at] for at in order), "name")
+    table = {"columns": range(1, len(header)), "index_column": 0, "missing": [], "fill_down": False}
+    return _read_rows(source, header, lineages, table if not order else table | {"separator": False})
+
+
+def _name_key(record: dict[str, Any]) -> str:
+    likely = (key for key in record if words(key)[-1:] == ["name"] and not _PARENT_WORD.fullmatch(words(key)[0]))
+    return next((key for key in (*NAME_KEYS, *MORE_NAME_KEYS, *likely) if isinstance(record.get(key), str)), "")
+
+
+def _has_fields(mapping: dict[str, Any]) -> bool:
+    """Whether the inner keys head fields, and are not classes."""
+    first, *others = mapping.values()
+    shared = [key for key in set(first).intersection(*others) if is_heading(key) or names_children(key)]
+    return bool(others) and any(
+        isinstance(first[key], str) or _are(str, first[key] or [0])
+        for key in shared
+        if not isinstance(first[key], bool)
+    )
+
+
+def _maps_to_indices(mapping: dict[str, Any]) -> bool:
+    indices = list(mapping.values())
+    return _are(str, indices) and values.are_indices(indices) and len(set(indices)) == len(indices) > 1
+
+
+def _are_records(items: Any) -> bool:
+    return isinstance(items, list) and bool(items) and _are(dict, items)
+
+
+def _are(kind: Any, items: Iterable[Any]) -> bool:
+    return all(isinstance(item, kind) for item in items)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " > ".join(map(_cell, value))
+    return "" if value is None or isinstance(value, dict) else str(value).strip()
