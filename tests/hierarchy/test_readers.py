@@ -4,6 +4,7 @@ import json
 import warnings
 
 import pytest
+from tree_files import brief, shown, write
 
 from bilt_mm import Hierarchy
 from bilt_mm.errors import HierarchyError
@@ -13,14 +14,9 @@ from bilt_mm.hierarchy.readers import source
 @pytest.fixture
 def read(tmp_path):
     def read(name, content, **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Hierarchy.from_file(tmp_path / name, **options)
+        return Hierarchy.from_file(write(tmp_path / name, content), **options)
 
     return read
-
-
-def shown(tree):
-    return " ".join("/".join(tree.path(leaf)) for leaf in range(tree.num_classes))
 
 
 def make_folders(root, paths):
@@ -108,11 +104,7 @@ REFUSED = [
     ("t.csv", "Gruppe,Art\nA,x\nA,y", {}, r"line 1: .*header=1.*header=False"),
     ("t.csv", "My birds\n\nA,x\nA,y", {}, "line 1: .*title"),
     ("t.csv", "A,x\nA,y", {"header": 0}, "counted from 1"),
-    ("t.csv", "id,group,class\n1,A,x\n2,A,y", {}, r"columns=\['group', 'class'\]"),
-    ("t.csv", "1,A,x\n2,A,y\n3,B,z", {}, r"columns=\[1"),
-    ("t.csv", "A,x,12\nA,y,30\nB,z,7", {}, r"columns=\[0, 1\]"),
-    ("t.csv", "species,genus\nx,A\ny,B", {}, r"columns=\['genus', 'species'\]"),
-    ("t.csv", "x,A\ny,A\nz,B", {}, r"columns=\[1, 0\]"),
+    ("t.csv", "A,x,12\nA,y,30\nB,z,7", {}, r"columns=\[0,1\]"),
     ("t.csv", "group,class\nA,x\nB,Ducks, Geese", {}, "line 3: .*no heading"),
     ("t.csv", "group,class\nA,x", {"columns": ["genus"]}, "no column 'genus'"),
     ("t.csv", "group,class\nA,x\n,y", {}, "line 3: .*fill_down="),
@@ -126,7 +118,6 @@ REFUSED = [
     ("t.csv", "A;x,1\nA;y,2", {}, "delimiter="),
     ("t.csv", "A,x\nx,u\nB,y\nB,z\nC,w", {}, "format='edges'.*format='table'"),
     ("t.txt", "Larus canus\nLarus fuscus", {}, "format='edges'.*format='table'"),
-    ("t.txt", "A\n  x\n  y\nB", {}, "outline"),
     ("t.txt", "a b\nb c", {}, "direction="),
     ("t.txt", "r a\nr b\na x y", {"format": "edges"}, "line 3: .*two names"),
     ("t.txt", "r a\nr b\nc d\nd c", {}, "cycle: (c > d > c|d > c > d)"),
@@ -141,8 +132,7 @@ REFUSED = [
     ("t.json", '{"A": {"x": 0, "y": 1}}', {}, "index, count or note"),
     ("t.json", '{"x": "A", "y": "A"}', {}, "each class to its group"),
     ("t.json", '{"r": ["A", "b"], "A": ["x"]}', {}, "look like edges"),
-    ("t.json", '[{"name": "A", "kids": [{"name": "x"}]}]', {}, "children_key="),
-    ("t.json", '[{"name": "x", "group": "A"}]', {}, "would be ignored"),
+    ("t.json", '[{"name": "A", "below": [{"name": "x"}]}]', {}, "children_key="),
     ("t.json", "[" * 100_000, {}, "limit of 64"),
     ("t.yaml", "[" * 100_000, {}, "nesting"),
     ("t.yaml", "{a: " * 70 + "}" * 70, {}, "limit of 64"),
@@ -154,20 +144,18 @@ REFUSED = [
     *((name, "", {}, "empty") for name in ("t.csv", "t.json", "t.yaml")),
     ("t.csv", "group,class\n", {}, "empty"),
     ("t.pkl", b"\x80\x04N.", {}, "never loaded"),
-    ("t.xlsx", b"PK\x03\x04", {}, "CSV"),
+    ("t.xlsx", b"PK\x03\x04", {}, "not a readable workbook"),
+    ("t.xls", b"\xd0\xcf", {}, "Save it as .xlsx"),
     ("t.csv", "group,class\nA,é".encode("cp1252"), {}, "line 2: .*encoding="),
     ("t.csv", "A,x", {"encoding": "klingon"}, "encoding="),
     ("t.csv", "A,x", {"colums": [0]}, "no option colums=.*columns"),
-    ("t.json", "{}", {"columns": [0]}, "format='json', which has no option columns="),
-    ("t.csv", "A,x", {"format": "xml"}, "formats are table"),
+    ("t.json", "{}", {"header": 1}, "format='json', which has no option header="),
+    ("t.json", '{"A": {"x": null}}', {"columns": [0]}, "nested, so it has no option columns="),
+    ("t.csv", "A,x", {"format": "toml"}, "formats are table"),
     ("t.csv", "A,husky\nA,y", {"classes": ["huskey"]}, "(?s)huskey.*A/husky"),
     ("t.csv", "A,x\nA,y", {"first_classes": 3}, "from 1 to 2"),
     ("t.csv", "A,x\nA,y", {"level_names": ["one"]}, "2 different names"),
 ]
-
-
-def brief(value):
-    return repr(value)[:40]
 
 
 @pytest.mark.parametrize(("name", "content", "options", "expected"), READABLE, ids=brief)

@@ -66,7 +66,7 @@ def test_nabirds(shared_data):
 
 def test_speciesnet(shared_data):
     file = shared_data / "wild/speciesnet_labels.txt"
-    with pytest.raises(ValueError, match=r"columns=\[1, 2, 3, 4, 5\]"):
+    with pytest.raises(ValueError, match=r"columns=\[1,2,3,4,5\] alias_columns=\[0,6\]"):
         Hierarchy.from_file(file)
     tree = Hierarchy.from_file(file, columns=[1, 2, 3, 4, 5], alias_columns=[0, 6], keep_rankless=False)
     assert tree.num_classes == 2121

@@ -34,7 +34,7 @@ def settle(doubt: Doubt, read: Callable[[Options], Hierarchy]) -> Options:
         HierarchyError: They differ. The message offers those that give a tree, and shows what each gives.
     """
     working: dict[Hierarchy, Options] = {}
-    failures = []
+    failures: list[HierarchyError] = []
     waiting = list(doubt.choices)
     for _ in range(_MAX_TRIALS):
         if not waiting:
@@ -43,7 +43,9 @@ def settle(doubt: Doubt, read: Callable[[Options], Hierarchy]) -> Options:
         try:
             working.setdefault(read(choice), choice)
         except Doubt as further:
-            waiting[:0] = [{**choice, **more} for more in further.choices if not more.items() <= choice.items()]
+            followers = [{**choice, **more} for more in further.choices if not more.items() <= choice.items()]
+            waiting[:0] = followers
+            failures += [] if followers else [HierarchyError(f"{further} {further.remedy}".strip())]
         except HierarchyError as error:
             failures.append(error)
     if len(working) == 1 < len(doubt.choices) and not (failures or waiting or doubt.remedy):

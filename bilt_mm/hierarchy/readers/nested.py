@@ -124,37 +124,33 @@ class _Walk:
         """Find the keys of names and of children, level by level, where the records use none of the usual ones."""
         level = document if isinstance(document, list) else [document]
         while level := [item for item in level if isinstance(item, dict)]:
-            shared = [key for key in level[0] if all(isinstance(item.get(key), str) for item in level)]
-            lists = list(dict.fromkeys(key for item in level for key in item if isinstance(item[key], list)))
-            held = [key for key in lists if key in self.children_keys]
-            named = any(key in self.name_keys for key in shared)
-            if not (held or self.children_key_given):
-                held = [key for key in lists if records.names_children(key) or names_rank(key)]
-            if not (held or self.children_key_given or named):
-                held = [
-                    key
-                    for key in lists
-                    if any(
-                        isinstance(child, dict)
-                        for item in level
-                        if isinstance(item.get(key), list)
-                        for child in item[key]
-                    )
-                ]
+            texts = [key for key in level[0] if all(isinstance(item.get(key), str) for item in level)]
+            ids = [key for key in texts if key in ID_KEYS]
+            named = any(key in self.name_keys for key in texts)
+            named = named or any(not are_numbers([item[key] for item in level]) for key in ids)
+            held = self._keys_of_children(level, named)
             # One mapping of a name and a list may be two groups.
-            is_inside = level != [document] and (len(level) > 1 or self.has_children_key)
-            if not shared or not (is_inside or any(map(records.names_children, held))) or len(held) > 1:
+            are_records = len(level) > 1 or self.has_children_key or any(map(records.names_children, held))
+            if not (texts and are_records) or len(held) > 1:
                 return
-            has_word_ids = any(key in ID_KEYS and not are_numbers([item[key] for item in level]) for key in shared)
-            if not (named or has_word_ids) and (held or self.name_keys != NAME_KEYS):
-                texts = [key for key in shared if key not in ID_KEYS]
-                texts = [key for key in records.MORE_NAME_KEYS if key in texts][:1] or texts
+            if not named and (held or self.name_keys != NAME_KEYS):
+                texts = [key for key in records.MORE_NAME_KEYS if key in texts][:1] or sorted({*texts} - {*ids})
                 if len(texts) > 1:
                     raise self.source.doubt("Several keys could hold the names.", [{"name_key": key} for key in texts])
                 self.name_keys += tuple(texts)
             self.children_keys += tuple(key for key in held if key not in self.children_keys)
             self.has_children_key |= bool(held)
             level = [child for item in level for key in held if isinstance(item.get(key), list) for child in item[key]]
+
+    def _keys_of_children(self, level: list[dict[str, Any]], named: bool) -> list[str]:
+        lists = [(key, value) for item in level for key, value in item.items() if isinstance(value, list)]
+        keys = [key for key, _ in lists if key in self.children_keys]
+        if not self.children_key_given:
+            keys = keys or [key for key, _ in lists if records.names_children(key) or names_rank(key)]
+            # Beside a name, a list of records may as well hold pictures or attributes.
+            if not (keys or named):
+                keys = [key for key, value in lists if any(isinstance(child, dict) for child in value)]
+        return list(dict.fromkeys(keys))
 
     def _visit(self, value: Any, above: NodePath, in_list: bool = False) -> None:
         if isinstance(value, list):

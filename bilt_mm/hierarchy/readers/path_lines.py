@@ -43,7 +43,7 @@ def read_path_lines(source: Source, *, separator: str | None = None, header: boo
             names = (*names[:-1], f"{names[-1]} ({ids[number]})")
         paths.setdefault(names, number)
         # Class folders and labels bear the joined name.
-        if ids or (separator in JOINERS and len(names) > 1):
+        if ids or (separator in JOINERS + values.NAME_MARKS and len(names) > 1):
             aliases[names] = [ids.get(number, text)]
 
     first = next(iter(paths), ())

@@ -59,9 +59,8 @@ def _structure(tree: Hierarchy, format: str, nodes: list[int], names: list[str])
 
 
 def warn_of_joined_ranks(source: Source, tree: Hierarchy) -> None:
-    """Dots and dashes are also found within names, so they are never split unasked."""
     is_list = tree.depth == 1 and not tree.aliases and "ignored" not in source.notes
-    if is_list and (mark := values.path_separator(tree.classes, (" - ", "."))):
+    if is_list and (mark := values.path_separator(tree.classes, values.NAME_MARKS)):
         source.warn(
             f"Names like {tree.classes[0][:100]!r} are read as a flat list. If they join ranks, give "
             f"separator={mark!r}; if not, check_names=False silences this."

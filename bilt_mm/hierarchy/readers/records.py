@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bilt_mm.hierarchy.readers import values
-from bilt_mm.hierarchy.readers.cells import Row
+from bilt_mm.hierarchy.readers.cells import Row, cell
 from bilt_mm.hierarchy.readers.doubts import Options
 from bilt_mm.hierarchy.readers.graph import Graph
 from bilt_mm.hierarchy.readers.headings import is_heading, names_lineage, names_rank, words
@@ -36,12 +36,15 @@ def unwrapped(source: Source, document: Any) -> Any:
         if not held or not isinstance(held, dict | list):
             continue
         others = [value for other, value in document.items() if other != key]
-        is_flat = isinstance(held, list) and _are(str, held)
-        beside_settings = bool(others) and _are(str | bool, others)
-        is_yolo = key == "names" and not {"nc", "train", "val"}.isdisjoint(document)
-        has_records = _are_records(held) and all(_name_key(item) or sum(map(is_heading, item)) > 1 for item in held)
-        is_indexed = isinstance(held, dict) and (values.are_indices(held) or _maps_to_indices(held))
-        if beside_settings or is_yolo or is_indexed or has_records or (is_flat and not others and key in _CLASS_LISTS):
+        alone = not any(isinstance(other, list) for other in others)
+        if isinstance(held, dict):
+            fits = values.are_indices(held) or _maps_to_indices(held) or (bool(others) and _are(str | bool, others))
+        elif _are_records(held):
+            are_fields = all(_name_key(item) or sum(map(is_heading, item)) > 1 for item in held)
+            fits = are_fields and (alone or key == "categories")
+        else:
+            fits = key in _CLASS_LISTS and _are(str | bool, others)
+        if fits or (key == "names" and not {"nc", "train", "val"}.isdisjoint(document)):
             source.notes["key"] = key
             return held
     return document
@@ -61,11 +64,10 @@ def read_flat(source: Source, document: Any, table: dict[str, Any]) -> Hierarchy
             numbered = values.are_numbers([row[0] for row in rows])
             table = {"index_column": 0, **table} if numbered else {"alias_columns": 0, **table}
     elif document and _are(str, document) and (table or values.path_separator(document)):
-        # Class folders and labels bear the joined name.
-        rows, table = [(text, text) for text in document], {"columns": 0, "alias_columns": 1, **table}
+        rows = [(text.strip(),) for text in document]
     else:
         rows = _rows_of_lists(document)
-        if rows and len(rows) > 1 and len(rows[0]) > 1 and all(map(names_rank, rows[0])) and rows[0][0] != rows[1][0]:
+        if rows and len(rows) > 1 and len(rows[0]) > 1 and _is_header(*rows[:2]):
             header, *rows = rows
         elif rows and not table and not any(_number_rows(rows, at) for at in (0, -1)):
             return None
@@ -126,6 +128,10 @@ def _rows_of_lists(lists: list[Any]) -> list[Row] | None:
     if _are(list, lists) and all(_are(str | None, row) for row in lists):
         return [tuple((text or "").strip() for text in row) for row in lists]
     return None
+
+
+def _is_header(first: Row, second: Row) -> bool:
+    return all(map(names_rank, first)) and not names_rank(cell(second, 0))
 
 
 def _number_rows(rows: list[Row], at: int) -> bool:

@@ -8,16 +8,10 @@ from typing import Any
 from bilt_mm.hierarchy.limits import MAX_DEPTH
 from bilt_mm.hierarchy.readers import values
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, read_rows
+from bilt_mm.hierarchy.readers.column_roles import Layout, Roles, evident_ids
 from bilt_mm.hierarchy.readers.headings import names_lineage, names_own_rank
 from bilt_mm.hierarchy.readers.source import Source, natural_order
-from bilt_mm.hierarchy.readers.table_columns import (
-    Columns,
-    Layout,
-    as_list,
-    evident_ids,
-    evident_layout,
-    find_columns,
-)
+from bilt_mm.hierarchy.readers.table_columns import Columns, as_list, find_columns
 from bilt_mm.hierarchy.readers.table_header import split_header
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
@@ -83,7 +77,11 @@ def tree_of_rows(
         blank |= {"NaN"} if "nan" in blank and "nan" not in as_list(missing) else set()
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
     layout = _layout(source, headings, rows, columns, alias_columns, index_column)
-    lineages = _lineages(source, headings, rows, layout.ranks, separator)
+    separators = _separators(source, headings, rows, layout.ranks, separator, may_be_joined=columns is None)
+    # Class folders and labels bear the joined name.
+    if len(layout.ranks) == 1 and not {*separators.values()}.isdisjoint(values.JOINERS + values.NAME_MARKS):
+        layout.aliases += layout.ranks
+    lineages = _lineages(headings, rows, layout.ranks, separators)
     if missing is None:
         _refuse_missing_marks(source, lineages)
     lineages = _filled_down(source, lineages, fill_down)
@@ -109,7 +107,7 @@ def tree_of_rows(
             "makes each a top-level class named by its last alias; keep_rankless=False silences this."
         )
         source.warn(message, rankless[0])
-    level_names = None if "separator" in source.notes else [cell(headings, at) for at in layout.ranks]
+    level_names = None if separators else [cell(headings, at) for at in layout.ranks]
     return source.tree(paths, aliases, level_names)
 
 
@@ -128,7 +126,7 @@ def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_colum
     elif len(rows[widest]) - len(aliases) > MAX_DEPTH:
         raise source.error(f"The limit is {MAX_DEPTH} levels. Pick the ranks with columns=.", widest)
     else:
-        layout = evident_layout(source, headings, rows, aliases, index)
+        layout = Roles(source, headings, rows, aliases, index).layout()
     if not layout.ranks:
         raise source.error("No column is left as a rank. List the ranks with columns=.")
     if index is not None and index not in layout.aliases:
@@ -148,36 +146,43 @@ def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_colum
     return layout
 
 
-def _lineages(source: Source, headings: Row, rows: Rows, ranks: list[int], separator: str | bool | None) -> Rows:
-    """Each row's ranks, with any cell that holds a path split up."""
-    cells = {at: [cell(row, at) for row in rows.values()] for at in ranks}
-    marks = {at: separator for at in ranks if separator}
-    for at in ranks if separator is None else ():
-        sure = len(ranks) == 1 or names_lineage(cell(headings, at))
-        if mark := values.path_separator(cells[at]) if sure else values.path_separator(cells[at], values.ARROWS):
-            marks[at] = mark
-        elif mark := values.path_separator(cells[at], values.SLASHES):
+def _separators(
+    source: Source, headings: Row, rows: Rows, ranks: list[int], given: str | bool | None, may_be_joined: bool
+) -> dict[int, str]:
+    """The ranks whose cells are paths, each with its separator."""
+    separators = dict.fromkeys(ranks, str(given)) if given else {}
+    for at in ranks if given is None else ():
+        cells = {cell(row, at): None for row in rows.values()}
+        marks: tuple[str, ...] = values.ARROWS + (values.SLASHES if len(ranks) == 1 else ())
+        if names_lineage(cell(headings, at)) or (len(ranks) == 1 and may_be_joined):
+            marks = values.SEPARATORS
+        if mark := values.path_separator(cells, marks):
+            separators[at] = mark
+        elif mark := values.path_separator(cells, values.SLASHES):
             message = f"The cells of column {cell(headings, at) or at!r} could be paths or names."
             raise source.doubt(message, [{"columns": ranks, "separator": choice} for choice in (mark, False)])
-    lineages = dict(zip(rows, zip(*map(cells.get, ranks), strict=True), strict=True))  # type: ignore[arg-type]
+    if separators:
+        source.notes["separator"] = repr(next(iter(separators.values())))
+    return separators
+
+
+def _lineages(headings: Row, rows: Rows, ranks: list[int], separators: dict[int, str]) -> Rows:
+    """Each row's names, coarse to fine, without trailing blanks."""
     own_ranks = [
         at for at, text in enumerate(headings) if names_own_rank(text, (cell(row, at) for row in rows.values()))
     ]
-    for line, lineage in lineages.items():
-        if marks:
-            parts = (
-                values.split_path(text, str(marks[at])) if at in marks else (text,)
-                for at, text in zip(ranks, lineage, strict=True)
-            )
-            lineage = sum(parts, ())
+    lineages = {}
+    for line, row in rows.items():
+        names: list[str] = []
+        for at in ranks:
+            text = cell(row, at)
+            names += values.split_path(text, separators[at]) if at in separators else (text,)
         # The row of a genus has its name in the column of genera too.
-        if own_ranks and cell(rows[line], own_ranks[0]).casefold() != "species" and lineage[-1] in lineage[:-1]:
-            lineage = lineage[:-1]
-        while lineage and not lineage[-1]:
-            lineage = lineage[:-1]
-        lineages[line] = lineage
-    if marks:
-        source.notes["separator"] = repr(next(iter(marks.values())))
+        if own_ranks and cell(row, own_ranks[0]).casefold() != "species" and names[-1] in names[:-1]:
+            names.pop()
+        while names and not names[-1]:
+            names.pop()
+        lineages[line] = tuple(names)
     return lineages
 
 

@@ -7,6 +7,9 @@ from itertools import islice
 ARROWS = ("->", "=>", ">>", " > ", ">", "→", "›", "»", "::")
 SLASHES = ("/", "\\")
 JOINERS = ("___", "__", ":", "|", ";")
+SEPARATORS = (*ARROWS, *SLASHES, *JOINERS)
+# These are also found within names, so they separate only where the user says so.
+NAME_MARKS = (" - ", ".")
 
 ID = re.compile(r"\d+|[A-Za-z]{1,3}[_:-]?\d{3,}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|/[a-z]/\w+")
 """A number, a code such as WordNet's or Freebase's, or a UUID."""
@@ -37,7 +40,7 @@ def are_indices(values: Collection[str]) -> bool:
     return min(numbers) <= 1 and max(numbers) <= 2 * len(numbers)
 
 
-def path_separator(values: Iterable[str], marks: Iterable[str] = (*ARROWS, *SLASHES, *JOINERS)) -> str | None:
+def path_separator(values: Iterable[str], marks: Iterable[str] = SEPARATORS) -> str | None:
     """The mark that makes paths of the values: most hold it, and some start alike, but not all."""
     first = list(islice(dict.fromkeys(filter(None, values)), _SAMPLED))
     for mark in marks:

@@ -1,0 +1,90 @@
+"""Every option that an error offers is followed to the letter, in Python and on the command line."""
+
+import argparse
+import ast
+import re
+import shlex
+
+import pytest
+from mmengine.config import DictAction
+from tree_files import brief, shown, write
+
+from bilt_mm import Hierarchy
+from bilt_mm.errors import HierarchyError
+from bilt_mm.hierarchy.describe import shown_path
+
+AB = "A/x A/y B/z"
+OPTION = r"(\w+)=(\[[^\]]*\]|'[^']*'|\w+)"
+OFFER = re.compile(rf'(?P<options>({OPTION} )+)for (?P<count>\d+) class(es)? such as "(?P<example>[^"]*)"')
+HEADED = [["group", "class"], ["A", "x"], ["A", "y"], ["B", "z"]]
+
+# The file, and the tree of each offer in turn.
+DOUBTS = [
+    ("t.csv", "Gruppe,Art\nA,x\nA,y\nB,z", [AB, f"Gruppe/Art {AB}"]),
+    (
+        "t.csv",
+        "Gruppe,Art\nA,x\n,y",
+        ["A/x A/y", "A/x (unranked y)/y", "Gruppe/Art A/x A/y", "Gruppe/Art A/x (unranked y)/y"],
+    ),
+    ("t.csv", "A,x,12\nA,y,30\nB,z,7", [AB, "A/x/12 A/y/30 B/z/7"]),
+    ("t.csv", "id,family,species,home\n1,A,x,sea\n0,A,y,sea\n2,B,z,air", ["A/y A/x B/z", "A/y/sea A/x/sea B/z/air"]),
+    ("t.csv", "name,colour,group\nx,red,A\ny,tan,A\nz,red,B\nw,tan,B", [f"{AB} B/w"]),
+    ("t.csv", "id,name\n0,crane\n1,owl\n2,crane", ["crane owl", "crane/0 owl/1 crane/2", "crane (0) owl crane (2)"]),
+    ("t.csv", "group,class\nA,x\nB,NaN\nC,-", ["A/x B C", "A/x B/NaN C/-"]),
+    ("t.csv", "group,class\n,x\nA,y", ["(unranked x)/x A/y"]),
+    ("t.csv", "group,class\nA/P,x\nA/Q,y\nB/R,z", ["A/P/x A/Q/y B/R/z"] * 2),
+    ("t.csv", "A;x,w\nA;x,v", ["A/x,w A/x,v", "A;x/w A;x/v"]),
+    ("t.txt", "a b\nb c", ["b/c", "b/a"]),
+    ("t.txt", "r -> A\nr -> b\nA -> x", ["r/A r/b A/x", "b A/x"]),
+    ("t.txt", "Larus canus\nLarus fuscus", ["canus fuscus", "Larus canus Larus fuscus"]),
+    ("t.txt", "owl\n fox\n jay", ["fox jay", "owl fox jay"]),
+    ("t.txt", "My birds\n\nA > x\nA > y", ["A/x A/y", "My birds A/x A/y"]),
+    ("t.txt", "My birds\n\nA\n  x\n  y\nB\n  z", [AB, f"My birds {AB}"]),
+    ("t.json", {"x": "A", "y": "A", "z": "B"}, [AB]),
+    ("t.json", {"r": ["A", "b"], "A": ["x"]}, ["b A/x", "r/A r/b A/x"]),
+    ("t.json", {"x": ["A", "P"], "y": ["A", "P"], "z": ["B", "R"]}, ["A/P/x A/P/y B/R/z", "x/A x/P y/A y/P z/B z/R"]),
+    ("t.json", [{"name": "A", "below": [{"name": "x"}]}, {"name": "b"}], ["A/x b"]),
+    ("t.json", [{"de": "Tier", "en": "animal", "children": ["x"]}, {"de": "b", "en": "b"}], ["Tier/x b", "animal/x b"]),
+    ("t.xlsx", {"Read me": [["hello"]], "2024": HEADED}, ["hello", AB]),
+]
+
+
+def in_python(typed):
+    return {name: ast.literal_eval(value) for name, value in re.findall(OPTION, typed)}
+
+
+def on_the_command_line(typed):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--options", nargs="+", action=DictAction)
+    return parser.parse_args(["--options", *shlex.split(typed)]).options
+
+
+@pytest.mark.parametrize("parse", [in_python, on_the_command_line])
+@pytest.mark.parametrize(("name", "content", "expected"), DOUBTS, ids=brief)
+def test_each_offer_gives_the_tree_that_it_promises(tmp_path, name, content, expected, parse):
+    file = write(tmp_path / name, content)
+    with pytest.raises(HierarchyError) as error:
+        Hierarchy.from_file(file)
+    offers = list(OFFER.finditer(str(error.value)))
+    trees = [Hierarchy.from_file(file, **parse(offer["options"])) for offer in offers]
+    assert list(map(shown, trees)) == expected
+    for offer, tree in zip(offers, trees, strict=True):
+        assert tree.num_classes == int(offer["count"])
+        assert offer["example"] in [shown_path(tree, leaf) for leaf in range(tree.num_classes)]
+
+
+def test_readings_that_agree_need_no_choice(tmp_path):
+    assert shown(Hierarchy.from_file(write(tmp_path / "t.xlsx", {"Tree": HEADED, "Copy": HEADED}))) == AB
+
+
+def test_a_class_that_the_tree_lacks_does_not_hide_the_right_offer(tmp_path):
+    with pytest.raises(HierarchyError, match="header=1 for 2 classes"):
+        Hierarchy.from_file(write(tmp_path / "t.csv", "Gruppe,Art\nA,x\nA,y"), classes=["Art"])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encodings_that_are_named_read_excels_files(tmp_path, encoding):
+    file = write(tmp_path / "t.csv", "group,class\nA,é".encode(encoding))
+    with pytest.raises(HierarchyError, match=f"encoding='{encoding}'"):
+        Hierarchy.from_file(file)
+    assert shown(Hierarchy.from_file(file, encoding=encoding)) == "A/é"
