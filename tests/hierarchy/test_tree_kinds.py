@@ -29,6 +29,8 @@ def records(keys, *rows):
 
 TABLES = [
     ("id,group,class\n2,A,x\n0,A,y\n1,B,z", BY_INDEX),
+    ("id,group,class\n2.0,A,x\n0.0,A,y\n1.0,B,z", BY_INDEX),
+    ("name,path\nx,A/x\ny,A/y\nZed,B/z", AB),
     ("3,A,x\n1,A,y\n2,B,z", BY_INDEX),
     ("group,name,label\nA,x,2\nA,y,0\nB,z,1", BY_INDEX),
     ("id,group,class\n920,A,x\n35,A,y\n41,B,z", AB),
@@ -80,7 +82,7 @@ LINES = [
     ("A:\n  - x\n  - y\nB:\n  - z", AB),
     ("1 A\n1.1 x\n1.2 y\n2 B\n2.1 z", AB),
     ("9. A\n   - x\n   - y\n10. B\n   - z", AB),
-    (".\n|-- A\n|   |-- x\n|   `-- y\n`-- B\n    `-- z\n\n5 directories, 0 files", AB),
+    (".\n|-- A\n|   |-- x\n|   `-- y\n`-- B\n    `-- z\n\n5 directories, 0 files ", AB),
     ("Folder PATH listing\nC:.\n├───A\n│   ├───x\n│   └───y\n└───B\n    └───z", AB),
     ("# Birds\nowl\njay\n# Fish\ncod", "owl jay cod"),
     ("((x:0.1,'y'[note]:2)A:1,(z)B)all;", AB),
@@ -153,6 +155,7 @@ REFUSED = [
     ("t.md", "What we sell.\n- A\n  - x\n- B\n  - z", "line 1: .*no item"),
     ("t.txt", "".join(f"{'  ' * depth}a\n" for depth in range(70)), "limit of 64"),
     ("t.json", records("id name child_ids", (1, "A", [2, 9]), (2, "x", [])), "refers to '9'"),
+    ("t.yaml", "names:\n  0: owl\n  1:", "Class 1 has no name"),
     ("t.nwk", "(" * 100_000, "limit of 64"),
     ("t.nwk", "((x,red fox)A);", "not valid Newick"),
     ("t.nwk", "(x,y);(z,w);", "2 trees"),
@@ -198,6 +201,7 @@ def test_the_shared_cases(shared_data):
         ("t.csv", "id,group,class\n2,A,x\n0,A,y\n1,B,z", {}, ("2",)),
         ("t.csv", "group_id,group,class_id,class,english\n0,A,2,x,ex\n0,A,0,y,wy\n1,B,1,z,zed", {}, ("2", "ex")),
         ("t.csv", "id,class_id,group,class\n1,2,A,x\n2,0,A,y\n3,1,B,z", {}, ("2",)),
+        ("t.csv", "id,group,class\n2.0,A,x\n0.0,A,y\n1.0,B,z", {}, ("2",)),
         ("t.csv", "Unnamed: 0,group,class\n1,A,x\n2,A,y\n3,B,z", {}, None),
         ("t.csv", "id,group,class\n2,A,x\n0,A,y\n1,B,z", {"columns": [1, 2]}, ("2",)),
         ("t.csv", "id,group,class\n2,A,x\n0,A,1\n1,B,z", {"columns": [1, 2]}, None),

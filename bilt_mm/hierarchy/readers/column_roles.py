@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, permutations
+from operator import eq
 from typing import Any
 
 from bilt_mm.hierarchy.readers import headings, values
@@ -130,9 +131,10 @@ class Roles:
         grid = self.grid
         for at in ranks:
             if mark := values.path_separator(grid.cells[at]):
-                ends = tuple(values.split_path(text, mark)[-1] for text in grid.cells[at])
-                if headings.names_lineage(grid.heading(at)) or any(grid.cells[other] == ends for other in ranks):
-                    others = [other for other in ranks if other != at and grid.cells[other] != ends]
+                ends = [values.split_path(text, mark)[-1] for text in grid.cells[at]]
+                copies = [other for other in ranks if 2 * sum(map(eq, grid.cells[other], ends)) > grid.height]
+                if headings.names_lineage(grid.heading(at)) or copies:
+                    others = [other for other in ranks if other != at and other not in copies]
                     below = [other for other in others if not grid.repeats(other) or self._splits([other], [at])]
                     if len(below) < len(ranks) - 1 and not self._splits(below, [at]):
                         return [at]
@@ -256,7 +258,7 @@ class Roles:
         if alias is not None and not self._is_numeric(alias) and self.grid.count(alias) > 0.95 * self.grid.height:
             choice["alias_columns"] = self._named([*layout.aliases, alias])
         if self.index is None and layout.index is not None:
-            numbers = list(map(int, self.grid.cells[layout.index]))
+            numbers = list(map(float, self.grid.cells[layout.index]))
             if numbers != sorted(numbers):
                 choice["index_column"] = self._named([layout.index])[0]
         return choice

@@ -71,7 +71,7 @@ def items(source: Source, limit: int | None = None) -> list[Item]:
     listed = (
         (number, _EMPHASIS.sub(r"\2", line.rstrip()))
         for number, line in enumerate(source.raw_lines, start=1)
-        if not _NO_NODE.fullmatch(line) and (not COMMENT.match(line) or _HEADING.match(line))
+        if not _NO_NODE.fullmatch(line.rstrip()) and (not COMMENT.match(line) or _HEADING.match(line))
     )
     lines = dict(islice(listed, limit))
     plain = [line for line in lines.values() if not _HEADING.match(line)]

@@ -97,6 +97,8 @@ def _rows_of_mapping(source: Source, mapping: dict[str, Any], wanted: bool) -> l
     """Rows that start with the key or the index; None if the keys are groups."""
     if _maps_to_indices(mapping):
         return [(index, name) for name, index in mapping.items()]
+    if "key" in source.notes and values.are_indices(mapping) and None in mapping.values():
+        raise source.error(f"Class {next(key for key in mapping if mapping[key] is None)} has no name.")
     if mapping and _are(str, mapping.values()):
         is_lookup = values.are_ids(mapping) and not values.are_ids(mapping.values())
         is_lookup = is_lookup and len(set(mapping.values())) > 2 / 3 * len(mapping)

@@ -93,6 +93,8 @@ def tree_of_rows(
     rankless = []
     for line, path in lineages.items():
         others = [text for at in layout.aliases if (text := cell(rows[line], at))]
+        if alias_columns is None:
+            others = list(map(values.without_point, others))
         if not path:
             if not (keep_rankless and others):
                 rankless.append(line)

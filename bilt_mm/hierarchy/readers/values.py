@@ -15,6 +15,7 @@ ID = re.compile(r"\d+|[A-Za-z]{1,3}[_:-]?\d{3,}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-
 """A number, a code such as WordNet's or Freebase's, or a UUID."""
 PICTURE = re.compile(r".*\.(jpe?g|png|bmp|gif|tiff?|webp|p[gp]m|heic)\b.*", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*%?")
+_INDEX = re.compile(r"\d{1,9}(\.0+)?")
 _SAMPLED = 1000
 
 
@@ -34,10 +35,15 @@ def are_numbers(values: Collection[str]) -> bool:
 
 def are_indices(values: Collection[str]) -> bool:
     """Whether the values count from 0 or 1, in any order and with few gaps."""
-    if not values or not all(value.isdecimal() and len(value) < 10 for value in values):
+    if not values or not all(map(_INDEX.fullmatch, values)):
         return False
-    numbers = set(map(int, values))
+    numbers = {int(without_point(value)) for value in values}
     return min(numbers) <= 1 and max(numbers) <= 2 * len(numbers)
+
+
+def without_point(text: str) -> str:
+    """Data frames write the id 3 as 3.0 once its column has had a gap."""
+    return text.partition(".")[0] if _INDEX.fullmatch(text) else text
 
 
 def path_separator(values: Iterable[str], marks: Iterable[str] = SEPARATORS) -> str | None:
