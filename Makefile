@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint gpu-check install
+.PHONY: demo test lint docs gpu-check install
 
 demo: install
 	$(BIN)/bilt-mm demo
@@ -17,6 +17,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
 
 install: $(VENV)/.installed
 

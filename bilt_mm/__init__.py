@@ -1,33 +1,53 @@
-"""Label trees for MMPretrain classifiers. Importing the package registers all of its parts."""
+"""Label trees for MMPretrain classifiers.
 
-from bilt_mm import engine
-from bilt_mm.datasets import HeldOutSplit, HierarchicalDataset
-from bilt_mm.evaluation import FallbackMetric, LCAMetric
-from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.models import (
-    AIGDLLoss,
-    DARTSPostProcessor,
-    GeneralizedLogitPostProcessor,
-    HistogramPostProcessor,
-    LogitsTreeHead,
-    SoftmaxClimbingPostProcessor,
-)
+Importing the package registers all of its parts: at once if MMEngine is already imported, and else as soon as it is.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from bilt_mm import importing
 from bilt_mm.version import __version__
 
-__all__ = [
-    "AIGDLLoss",
-    "DARTSPostProcessor",
-    "FallbackMetric",
-    "GeneralizedLogitPostProcessor",
-    "HeldOutSplit",
-    "HierarchicalDataset",
-    "HierarchicalInferencer",
-    "Hierarchy",
-    "HistogramPostProcessor",
-    "LCAMetric",
-    "LogitsTreeHead",
-    "SoftmaxClimbingPostProcessor",
-    "__version__",
-    "engine",
-]
+if TYPE_CHECKING:
+    from bilt_mm.calibration import *  # noqa: F403
+    from bilt_mm.datasets import *  # noqa: F403
+    from bilt_mm.evaluation import *  # noqa: F403
+    from bilt_mm.hierarchy import *  # noqa: F403
+    from bilt_mm.inference import *  # noqa: F403
+    from bilt_mm.models import *  # noqa: F403
+
+_HOMES = {
+    "hierarchy": ["Hierarchy"],
+    "calibration": [
+        "DARTSPostProcessor",
+        "GeneralizedLogitPostProcessor",
+        "HistogramPostProcessor",
+        "PostProcessor",
+        "SoftmaxClimbingPostProcessor",
+        "fallback_metrics",
+        "lca_metrics",
+    ],
+    "models": ["AIGDLLoss", "LogitsTreeHead"],
+    "datasets": ["HeldOutSplit", "HierarchicalDataset"],
+    "evaluation": ["FallbackMetric", "LCAMetric"],
+    "inference": ["HierarchicalInferencer", "load"],
+}
+__all__ = ["__version__", "engine", *(name for names in _HOMES.values() for name in names)]  # noqa: F405
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if name.startswith("_") or importlib.util.find_spec(f"{__name__}.{name}") is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+importing.install()

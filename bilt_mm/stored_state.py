@@ -16,7 +16,7 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "image record": [],
     "random state": [],
     "calibration": [],
-    "post-processor": [],
+    "post-processor": [lambda state: {**state, "classes": None, "seen": None}],
     "ONNX manifest": [],
     "report": [],
     "study": [],

@@ -13,10 +13,10 @@ import torch
 import torchvision
 from torch import Tensor
 
-from bilt_mm.evaluation.fallback_table import METHODS
+from bilt_mm.calibration import GeneralizedLogitPostProcessor
+from bilt_mm.calibration.comparison import METHODS
 from bilt_mm.functional.fallback_scores import fallback_scores
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
-from bilt_mm.models.post_processors import GeneralizedLogitPostProcessor
 
 
 def random_cuts(tree: Hierarchy, args: argparse.Namespace) -> None:

@@ -6,26 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import DATASETS, MODELS
 
-from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
 from bilt_mm.apis.running import build_test_runner
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.costs import cost_table
+from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
 from bilt_mm.datasets.overlap import shared_images, survey_of
 from bilt_mm.engine import HierarchyHook
+from bilt_mm.engine.checkpoints import Checkpoint, adopt_stored_tree
 from bilt_mm.engine.image_record import IMAGES_KEY, TOLERATED_OVERLAP, image_record, recorded_images
 from bilt_mm.engine.lookup import sections
-from bilt_mm.engine.progress import ProgressHook
 from bilt_mm.engine.ranks import others_waiting
-from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.engine.stored import META_KEY, outputs_record
+from bilt_mm.engine.terminal import say, show
 from bilt_mm.engine.wrapping import is_wrapper
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.calibration_collector import CalibrationCollector
 from bilt_mm.files import require_new, save_tensors
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.models.calibration import CALIBRATION_KEY, Calibration
 from bilt_mm.models.fallback import Fallback
-from bilt_mm.models.post_processors import PostProcessor
 
 DEFAULT_TYPE = "GeneralizedLogitPostProcessor"
 DEFAULT_TARGET_ACCURACY = 0.95
@@ -33,7 +35,7 @@ DEFAULT_TARGET_ACCURACY = 0.95
 
 def calibrate(
     cfg: Config,
-    checkpoint: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str] | Checkpoint,
     out: str | os.PathLike[str] | None = None,
     tta: bool = False,
     amp: bool = False,
@@ -44,7 +46,7 @@ def calibrate(
     Args:
         cfg: The config. ``post_processor`` may be left out or be partial; a ``calibration_dataloader`` takes
             the place of ``val_dataloader``.
-        checkpoint: The trained model, which is not changed.
+        checkpoint: The trained model or its work_dir, which is not changed.
         out: The new checkpoint, which must not exist. By default ``<checkpoint>_calibrated.pth``.
         tta: Average over views, as the tests will.
         amp: Use mixed precision.
@@ -53,15 +55,14 @@ def calibrate(
     Returns:
         The path of the new checkpoint.
     """
-    source = Path(checkpoint)
+    stored = Checkpoint.read(checkpoint)
+    source, own_tree = Path(stored.path), stored.outputs.tree
     folder = source.parent if source.is_file() else Path(cfg.work_dir)
     target = require_new(out or folder / f"{source.stem}_calibrated.pth")
-    stored = read_checkpoint(checkpoint)
-    own_tree = stored_outputs(stored).tree
     cfg = copy.deepcopy(cfg)
     notes = adopt_stored_tree(cfg, own_tree, always=stored_tree)
 
-    runner = logits_runner(cfg, checkpoint, "val", tta, amp)
+    runner = logits_runner(cfg, stored, "val", tta, amp)
     for note in notes:
         runner.logger.warning(note)
     hook = HierarchyHook.install(runner)
@@ -69,21 +70,22 @@ def calibrate(
     collector = CalibrationCollector(post_processor, hook.classifier, tta)
     runner.test_evaluator.metrics.append(collector)
     # On every rank, since some of MMPretrain's data sets wait for the others while they are built.
-    images = recorded_images(stored)
+    images = recorded_images(stored.content)
     _warn_of_overlap(cfg, runner, post_processor.hierarchy, ["test"] if "trained" in images else ["train", "test"])
     runner.test()
 
     with others_waiting():
         if collector.calibration is not None:
             images["calibrated"] = survey_of(runner.test_dataloader.dataset).ids
-            stored["meta"] = {**(stored.get("meta") or {}), IMAGES_KEY: image_record(images)}
-            save_tensors(_calibrated(stored, collector.calibration, cfg), target)
+            save_tensors(_calibrated(stored.content, collector.calibration, cfg, images), target)
+            say(cost_table(post_processor))
+            show(f"Wrote {target}.")
             runner.logger.info(f"Wrote {target}, which answers by {post_processor}.")
     return target
 
 
 def logits_runner(
-    cfg: Config, checkpoint: str | os.PathLike[str], split: str, tta: bool = False, amp: bool = False
+    cfg: Config, checkpoint: str | os.PathLike[str] | Checkpoint, split: str, tta: bool = False, amp: bool = False
 ) -> Runner:
     """A Runner without metrics, whose ``test()`` gives ``pred_logits`` to the samples of "val" or "test"."""
     loader = cfg.get(f"{split}_dataloader")
@@ -99,12 +101,12 @@ def logits_runner(
     cfg.test_evaluator = cfg.get("test_evaluator") or []
     cfg.evaluated_as = "calibration" if split == "val" else "test"
     runner = build_test_runner(cfg, checkpoint, tta=tta, amp=amp)
-    runner.register_hook(_LogitsHook("Calibration set" if split == "val" else "Test set"))
+    runner.register_hook(_LogitsHook())
     runner._test_evaluator = []
     return runner
 
 
-class _LogitsHook(ProgressHook):
+class _LogitsHook(Hook):
     """Sets aside any calibration that the checkpoint came with, before ``HierarchyHook`` looks for one."""
 
     def before_test(self, runner: Runner) -> None:
@@ -148,11 +150,13 @@ def _warn_of_overlap(cfg: Config, runner: Runner, tree: Hierarchy, splits: list[
             )
 
 
-def _calibrated(checkpoint: dict[str, Any], calibration: Calibration, cfg: Config) -> dict[str, Any]:
+def _calibrated(
+    checkpoint: dict[str, Any], calibration: Calibration, cfg: Config, images: dict[str, Any]
+) -> dict[str, Any]:
     """The weights with their calibration, config and tree, without what only resuming needs."""
     state_dict = copy.copy(checkpoint["state_dict"])
     state_dict[CALIBRATION_KEY] = calibration.pack()
     tree = calibration.post_processor.hierarchy
-    meta = {**(checkpoint.get("meta") or {}), "cfg": cfg.pretty_text}
+    meta = {**(checkpoint.get("meta") or {}), "cfg": cfg.pretty_text, IMAGES_KEY: image_record(images)}
     meta[META_KEY] = outputs_record(tree, calibration.output_leaves.tolist())
     return {"meta": meta, "state_dict": state_dict}

@@ -9,11 +9,11 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.describe import printable
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
 
 _LISTED = 10
@@ -61,9 +61,14 @@ class Coverage:
 
 def config_tree(cfg: Config) -> Hierarchy:
     """The tree of a config's model, or else the first that it names anywhere."""
+    return as_hierarchy(config_tree_spec(cfg))
+
+
+def config_tree_spec(cfg: Config) -> HierarchySpec:
+    """The same, as the config names it."""
     for section in sections([cfg.get("model"), cfg.get("post_processor"), *cfg.values()]):
         if section.get("hierarchy") is not None:
-            return as_hierarchy(section["hierarchy"])
+            return section["hierarchy"]
     raise InputError("The config names no tree: no part of it has hierarchy=.")
 
 

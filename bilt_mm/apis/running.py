@@ -10,12 +10,11 @@ from mmengine.device import get_device
 from mmengine.runner import Runner
 from mmpretrain.registry import RUNNERS
 
-from bilt_mm.apis.checkpoints import adopt_stored_tree, read_checkpoint
-from bilt_mm.apis.configs import pipeline_of
+from bilt_mm.engine.checkpoints import Checkpoint, adopt_stored_tree
+from bilt_mm.engine.configs import pipeline_of
 from bilt_mm.engine.host.amp import adapt_amp_to_cpu
-from bilt_mm.engine.host.scope import ours
 from bilt_mm.engine.lookup import sections
-from bilt_mm.engine.stored import stored_outputs
+from bilt_mm.engine.scope import ours
 from bilt_mm.errors import InputError
 
 _RUNNER_NUMBERS = itertools.count()
@@ -43,7 +42,7 @@ def build_runner(cfg: Config) -> Runner:
 
 def build_test_runner(
     cfg: Config,
-    checkpoint: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str] | Checkpoint,
     tta: bool = False,
     amp: bool = False,
     stored_tree: bool = False,
@@ -52,7 +51,7 @@ def build_test_runner(
 
     Args:
         cfg: The config. A tree file that is gone is replaced by the checkpoint's tree.
-        checkpoint: The checkpoint.
+        checkpoint: The checkpoint, or a work_dir.
         tta: Average over the views of ``cfg.tta_pipeline``, or else over a horizontal flip.
         amp: Use mixed precision.
         stored_tree: Use the checkpoint's tree even if the config's file is still there.
@@ -60,13 +59,15 @@ def build_test_runner(
     if not cfg.get("test_dataloader"):
         raise InputError("The config has no test_dataloader.")
     cfg = copy.deepcopy(cfg)
-    cfg.load_from, cfg.resume = os.fspath(checkpoint), False
-    notes = adopt_stored_tree(cfg, stored_outputs(read_checkpoint(checkpoint)).tree, always=stored_tree)
+    stored = Checkpoint.read(checkpoint)
+    cfg.load_from, cfg.resume = stored.path, False
+    notes = adopt_stored_tree(cfg, stored.outputs.tree, always=stored_tree)
     if amp:
         cfg.test_cfg.fp16 = True
     if tta:
         _use_tta(cfg)
     runner = build_runner(cfg)
+    runner.checkpoints_read = {stored.path: stored.content}
     for note in notes:
         runner.logger.warning(note)
     return runner

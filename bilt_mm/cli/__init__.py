@@ -1,53 +1,71 @@
 """The ``bilt-mm`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
 import argparse
+import ast
+import importlib
 import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
 
-from bilt_mm.cli import (
-    benchmark,
-    calibrate,
-    compare,
-    compare_fallbacks,
-    demo,
-    export,
-    init,
-    predict,
-    test,
-    train,
-    tree,
-)
 from bilt_mm.errors import InputError
 from bilt_mm.version import __version__
 
-COMMANDS = {
-    "demo": demo,
-    "tree": tree,
-    "init": init,
-    "train": train,
-    "test": test,
-    "calibrate": calibrate,
-    "predict": predict,
-    "export": export,
-    "compare": compare,
-    "compare-fallbacks": compare_fallbacks,
-    "benchmark": benchmark,
-}
+_NAMES = (
+    "demo",
+    "tree",
+    "init",
+    "train",
+    "test",
+    "calibrate",
+    "predict",
+    "export",
+    "compare",
+    "compare-fallbacks",
+    "benchmark",
+)
+
+
+class _Commands(Mapping[str, ModuleType]):
+    """Imports a command only when it is asked for, since most of them take seconds to."""
+
+    def __getitem__(self, name: str) -> ModuleType:
+        if name not in _NAMES:
+            raise KeyError(name)
+        return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
+
+
+COMMANDS = _Commands()
 # What a shell reports for a program that SIGPIPE ended.
 _PIPE_CLOSED = 141
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a subcommand, and return the exit status: 1 for bad input, 2 for bad arguments."""
+def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
+    """The parser of all commands, with the arguments of those that are ``wanted``."""
     parser = argparse.ArgumentParser(prog="bilt-mm", description="Label trees for MMPretrain classifiers.")
     parser.add_argument("--version", action="version", version=__version__)
-    subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        module.add_arguments(subparsers.add_parser(name, help=module.__doc__, description=module.__doc__))
-    args = parser.parse_args(argv)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in _NAMES:
+        summary = ast.get_docstring(ast.parse(Path(__file__).with_name(f"{name.replace('-', '_')}.py").read_bytes()))
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in wanted:
+            COMMANDS[name].add_arguments(subparser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status: 1 for bad input, 2 for bad arguments."""
+    argv = sys.argv[1:] if argv is None else argv
+    args = build_parser(argv[:1]).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Class names may hold letters that the output's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,14 +3,16 @@
 import argparse
 
 from bilt_mm.apis.calibrating import calibrate
-from bilt_mm.apis.checkpoints import find_checkpoint
-from bilt_mm.cli.options import add_goal_arguments, add_overlap_argument, add_runner_arguments, config_of
+from bilt_mm.cli.options import (
+    add_checkpoint_arguments,
+    add_goal_arguments,
+    config_of,
+    output_for,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_runner_arguments(parser)
-    add_overlap_argument(parser)
-    parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
+    add_checkpoint_arguments(parser)
     parser.add_argument("--out", help="the new checkpoint (default: <checkpoint>_calibrated.pth)")
     parser.add_argument("--tree", help="the tree, if neither the config nor the checkpoint has one")
     parser.add_argument("--tta", action="store_true", help="average over views, as the tests will")
@@ -22,4 +24,5 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_of(args)
     if args.tree:
         cfg.post_processor = {**(cfg.get("post_processor") or {}), "hierarchy": args.tree}
-    calibrate(cfg, find_checkpoint(args.checkpoint), args.out, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
+    with output_for(args):
+        calibrate(cfg, args.checkpoint, args.out, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)

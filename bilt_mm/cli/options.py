@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import sys
+from contextlib import AbstractContextManager
 
 from mmengine.config import Config, DictAction
 
-from bilt_mm.apis.configs import load_config
+from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.fallback_setup import GOAL_KEYS
 from bilt_mm.engine.image_record import ALLOW_KEY
+from bilt_mm.engine.terminal import brief_output
 
 
 def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +28,24 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
+    add_verbose_argument(parser)
+
+
+def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those of a command that runs a checkpoint on a config's images."""
+    add_runner_arguments(parser)
+    parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
+    add_overlap_argument(parser)
+
+
+def add_verbose_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag that turns brief output off."""
+    parser.add_argument("--verbose", action="store_true", help="print the full log, which is otherwise in its file")
+
+
+def output_for(args: argparse.Namespace) -> AbstractContextManager[None]:
+    """Brief output for a person at a terminal, and the full log for a script."""
+    return brief_output(sys.stdout.isatty() and not args.verbose)
 
 
 def add_overlap_argument(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,8 @@
 import argparse
 
 from bilt_mm.apis.running import build_runner, use_mixed_precision
-from bilt_mm.cli.options import add_runner_arguments, config_of, set_on_loaders
+from bilt_mm.cli.options import add_runner_arguments, config_of, output_for, set_on_loaders
+from bilt_mm.engine.terminal import show
 from bilt_mm.errors import InputError
 
 
@@ -37,4 +38,6 @@ def run(args: argparse.Namespace) -> None:
         cfg.auto_scale_lr.enable = True
     if args.no_persistent_workers:
         set_on_loaders(cfg, persistent_workers=False)
-    build_runner(cfg).train()
+    with output_for(args):
+        build_runner(cfg).train()
+        show(f"The checkpoints and the full log are in {cfg.work_dir}.")

@@ -2,14 +2,9 @@
 
 import argparse
 
-from mmengine.config import DictAction
-
-from bilt_mm.apis.configs import load_config
-from bilt_mm.apis.coverage import config_tree, coverage
-from bilt_mm.hierarchy import as_hierarchy
-from bilt_mm.hierarchy.builtin import BUILTIN_TREES
+from bilt_mm.cli.flags import KeyValues
 from bilt_mm.hierarchy.describe import describe
-from bilt_mm.hierarchy.readers import read_tree_file
+from bilt_mm.hierarchy.spec import read_spec
 
 _LINES = 200
 
@@ -20,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--options",
         "--cfg-options",
         nargs="+",
-        action=DictAction,
+        action=KeyValues,
         metavar="KEY=VALUE",
         help="the reader's options, such as header=True, or a config's entries",
     )
@@ -30,15 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     max_lines = None if args.all else _LINES
     if not args.file.endswith(".py"):
-        if args.file in BUILTIN_TREES and not args.options:
-            print(describe(as_hierarchy(args.file), max_lines))
-        else:
-            read = read_tree_file(args.file, **(args.options or {}))
-            print(describe(read.tree, max_lines), read.describe(), sep="\n\n")
+        tree, reading = read_spec({"file": args.file, **args.options} if args.options else args.file)
+        print(describe(tree, max_lines), reading, sep="\n\n" * bool(reading))
         return 0
+    # A tree file alone does not wait for MMPretrain.
+    from bilt_mm.apis.coverage import config_tree_spec, coverage
+    from bilt_mm.engine.configs import load_config
+
     cfg = load_config(args.file, args.options)
-    tree = config_tree(cfg)
-    print(describe(tree, max_lines))
+    tree, reading = read_spec(config_tree_spec(cfg))
+    print(describe(tree, max_lines), reading, sep="\n\n" * bool(reading))
     splits = [split for split in ("train", "val", "test") if cfg.get(f"{split}_dataloader")]
     reports = [coverage(tree, cfg[f"{split}_dataloader"].dataset) for split in splits]
     for split, report in zip(splits, reports, strict=True):

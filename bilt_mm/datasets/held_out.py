@@ -7,10 +7,10 @@ import numpy as np
 from mmpretrain.registry import DATASETS
 
 from bilt_mm.datasets.folders import NestedFolderDataset
-from bilt_mm.datasets.labels import nested
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper
 from bilt_mm.errors import InputError
+from bilt_mm.hierarchy.labels import nested
 from bilt_mm.pictures.listing import IMAGE_SUFFIXES
 from bilt_mm.pictures.splitting import is_held_out
 

@@ -9,10 +9,10 @@ import torch
 from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.labels import ClassMap, Labels
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
 from bilt_mm.errors import ClassMatchError
 from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.labels import ClassMap, Labels
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
 
 

@@ -49,6 +49,9 @@ class SafeCheckpointHook(CheckpointHook):
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         # FlexibleRunner counts an epoch too many when it saves after a validation.
         checkpoint["meta"].update(vars(self).get("_position", {}))
+        # The log has its own file. Without its buffers, torch.load accepts the checkpoint in any program.
+        hub = checkpoint["message_hub"]
+        hub.update(log_scalars={}, resumed_keys={key: True for key in hub["runtime_info"]})
 
     def _save_best_checkpoint(self, runner: Runner, metrics: dict[str, Any]) -> None:
         require_finite_weights(runner)

@@ -9,12 +9,12 @@ from mmengine.runner import Runner
 from mmpretrain.registry import MODELS
 from torch import nn
 
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation import FallbackMetric
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
-from bilt_mm.models.calibration import CALIBRATE_COMMAND
 from bilt_mm.models.fallback import calibration_of
-from bilt_mm.models.post_processors import PostProcessor
 
 GOAL_KEYS = ("confidence", "target_accuracy", "delta")
 

@@ -15,7 +15,6 @@ from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
-from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine.fallback_setup import prepare_fallback
 from bilt_mm.engine.load_record import BackboneRecord, LoadRecord
 from bilt_mm.engine.lookup import is_stock_metric, sections, tree_specs, unwrap
@@ -25,6 +24,7 @@ from bilt_mm.engine.wrapping import has_inner_labels, is_wrapper, matched, wrapp
 from bilt_mm.errors import CheckpointError, ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.decision import Decision
 from bilt_mm.models.fallback import Fallback
 from bilt_mm.models.heads.tree_head import TreeHead

@@ -9,6 +9,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from bilt_mm.datasets.overlap import survey_of
+from bilt_mm.engine.terminal import say
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.stored_state import upgraded, versioned
 
@@ -68,7 +69,7 @@ class ImageRecordHook(Hook):
             shared = np.flatnonzero(np.isin(ids, seen))
             count = f"{len(shared):,} of the {len(ids):,} {role} images {use} this model"
             if len(shared) <= TOLERATED_OVERLAP * len(ids) or (use, role) == ("calibrated", "calibration"):
-                runner.logger.info(f"{count}.")
+                (say if may_refuse and use == "trained" else runner.logger.info)(f"{count}.")
                 continue
             example = dataset.get_data_info(int(shared[0])).get("img_path", f"image {shared[0]}")
             message = f"{count}, such as {example}. It will look better on them than it is on new images."

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bilt_mm.datasets.labels import Labels
 from bilt_mm.errors import CheckpointError
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.heads.tree_head import TREE_KEY, unpack_tree
 from bilt_mm.stored_state import current_version, upgraded, versioned
 

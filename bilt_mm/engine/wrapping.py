@@ -8,9 +8,9 @@ import torch
 from mmengine.runner import Runner
 
 from bilt_mm.datasets import HierarchicalDataset, LoadPicture, ReadableImages, ReseededWorkers
-from bilt_mm.datasets.labels import nested
 from bilt_mm.engine.lookup import sections, type_name
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.labels import nested
 
 
 def matched(dataset: Any, tree: Hierarchy) -> Any:

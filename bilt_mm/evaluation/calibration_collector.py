@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.stored import Calibration, weights_fingerprint
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
-from bilt_mm.models.calibration import Calibration, post_processor_inputs, weights_fingerprint
-from bilt_mm.models.post_processors import PostProcessor
 
 
 class CalibrationCollector(TreeMetric):
-    """Keeps each sample's summary instead of its logits, and gathers them on the first rank."""
+    """Keeps what the post-processor needs of each sample, and gathers them on the first rank."""
 
     default_prefix = "calibration"
 
@@ -23,9 +23,8 @@ class CalibrationCollector(TreeMetric):
         self._calibration: Calibration | None = None
 
     def process(self, data_batch: Any, data_samples: Samples) -> None:
-        leaves = self.output_leaves(data_samples)
-        logits, start = post_processor_inputs(data_samples, leaves, self.hierarchy.num_classes)
-        summary = self.post_processor.summarize(logits, self.true_nodes(data_samples), start)
+        logits, start = self.decided(data_samples)
+        summary = self.post_processor.observe(logits, self.true_nodes(data_samples), start)
         # A row of a tensor would take its whole batch along when it is pickled for another rank.
         columns = {name: values.numpy() for name, values in summary.items()}
         self.results.extend({name: rows[index] for name, rows in columns.items()} for index in range(len(logits)))

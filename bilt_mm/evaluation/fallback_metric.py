@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from mmpretrain.registry import METRICS
 
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
 from bilt_mm.files import atomic_path
 from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve
 from bilt_mm.hierarchy import HierarchySpec
-from bilt_mm.models.calibration import CALIBRATE_COMMAND
 
 
 @METRICS.register_module()

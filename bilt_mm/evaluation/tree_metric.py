@@ -7,10 +7,12 @@ import torch
 from mmengine.evaluator import BaseMetric
 from torch import Tensor
 
-from bilt_mm.datasets.labels import Labels
+from bilt_mm.calibration.answering import Decided, decide, outputs_of
 from bilt_mm.errors import ClassMatchError, InputError
 from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.lca import ranked_columns
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE
 
 Samples = Sequence[Mapping[str, Any]]
@@ -110,6 +112,8 @@ class TreeMetric(BaseMetric):
         """The k best leaves by ``pred_rank_score``, or else ``pred_score``: shape (B, at most k), on the CPU."""
         scores = self.leaf_scores(samples, "pred_rank_score" if "pred_rank_score" in samples[0] else "pred_score")
         k = min(k, int((self.output_leaves(samples) != NO_NODE).sum()))
-        # topk breaks ties in its own way, and the first leaf must be the one that argmax predicts.
-        best = scores.argmax(dim=1, keepdim=True)
-        return scores.scatter(1, best, torch.inf).topk(k, dim=1).indices.cpu()
+        return ranked_columns(scores, k).cpu()
+
+    def decided(self, samples: Samples) -> Decided:
+        """The samples' ``pred_logits`` in the tree's order, with the leaves that the model decides on."""
+        return decide(*outputs_of(samples), self.output_leaves(samples), self.hierarchy.num_classes)

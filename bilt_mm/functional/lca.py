@@ -48,5 +48,10 @@ def lca_scores(level_labels: Tensor, ranked: Tensor, truths: Tensor, topk: Seque
     }
 
 
+def ranked_columns(scores: Tensor, k: int) -> Tensor:
+    """The k best columns of (N, K), best first. topk breaks ties in its own way, and the first must be the argmax."""
+    return scores.scatter(1, scores.argmax(dim=1, keepdim=True), torch.inf).topk(k, dim=1).indices
+
+
 def _percent(flags: Tensor) -> float:
     return 100 * int(flags.sum()) / max(len(flags), 1)

@@ -1,17 +1,15 @@
 """A tree as text for people to check."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy
+from bilt_mm.text import escaped
 
 _SHOWN_NAMES = 10
 _SHOWN_PLACES = 3
 _NAME_WIDTH = 100
-# Control codes, invisible formatting such as right-to-left overrides, surrogates and line separators.
-_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
 def describe(tree: Hierarchy, max_lines: int | None = 200) -> str:
@@ -94,7 +92,7 @@ def shown_path(tree: Hierarchy, node: int) -> str:
 def printable(name: str) -> str:
     """A name that is safe to print on a terminal, and of bounded length."""
     shown = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char for char in shown)
+    return escaped(shown)
 
 
 def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:

@@ -1,14 +1,19 @@
 """Matching a data set's classes to the nodes of a tree, by name and never by position."""
 
+from __future__ import annotations
+
 import difflib
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bilt_mm.errors import ClassMatchError
-from bilt_mm.hierarchy.tree import Hierarchy
+
+if TYPE_CHECKING:
+    from bilt_mm.hierarchy.tree import Hierarchy
 
 ClassKey = str | Sequence[str]
 """A name, an alias, a path of names, or a path written ``A/B`` or ``A > B``."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.builtin import BUILTIN_TREES
+from bilt_mm.hierarchy.readers import read_tree_file
 from bilt_mm.hierarchy.tree import Hierarchy
 
 HierarchySpec = Hierarchy | str | os.PathLike[str] | Mapping[str, Any]
@@ -37,6 +38,20 @@ def as_hierarchy(spec: HierarchySpec) -> Hierarchy:
         f"hierarchy={spec!r} names no tree. Give a file, dict(file=..., <reader options>), dict(paths=[...]), "
         f"a Hierarchy, or one of {', '.join(BUILTIN_TREES)}."
     )
+
+
+def read_spec(spec: HierarchySpec) -> tuple[Hierarchy, str]:
+    """The tree and, if it comes from a file, some lines on how that was read."""
+    file = spec_file(spec)
+    if file is None:
+        return as_hierarchy(spec), ""
+    options = (
+        {key: value for key, value in spec.items() if key not in ("file", "path", "_scope_")}
+        if isinstance(spec, Mapping)
+        else {}
+    )
+    read = read_tree_file(file, **options)
+    return read.tree, read.describe()
 
 
 def spec_file(spec: HierarchySpec) -> str | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
+from bilt_mm.hierarchy.matching import match_classes
 from bilt_mm.stored_state import current_version, upgraded
 
 FORMAT_VERSION = current_version("tree")
@@ -50,6 +51,9 @@ class Hierarchy:
         >>> tree.distances().tolist()
         [[0, 1, 2], [1, 0, 2], [2, 2, 0]]
     """
+
+    # The readers, which lie above this module, hand themselves in.
+    _read: ClassVar[Callable[..., Hierarchy]]
 
     def __init__(
         self,
@@ -121,9 +125,7 @@ class Hierarchy:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Hierarchy:
         """Read a tree from a file or a folder. docs/trees.md lists the formats and their options."""
-        from bilt_mm.hierarchy.readers import read_hierarchy  # the readers import this module
-
-        return read_hierarchy(path, **options)
+        return Hierarchy._read(path, **options)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Hierarchy:
@@ -205,8 +207,6 @@ class Hierarchy:
 
     def node(self, key: SupportsIndex | str | Sequence[str]) -> int:
         """The node with this index, name, alias or path. An unknown or ambiguous key is an error."""
-        from bilt_mm.hierarchy.matching import match_classes  # matching imports this module
-
         if isinstance(key, str | Sequence):
             return match_classes(self, [key])[0]
         return self._checked(key)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bilt_mm.apis.checkpoints import find_checkpoint
+from bilt_mm.engine.checkpoints import find_checkpoint
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new
 from bilt_mm.inference.console import warn

@@ -1,14 +1,14 @@
 """A trained model as one module of tensors, from pixels to answers."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bilt_mm.calibration.answering import Answerer, softmax_sums
 from bilt_mm.errors import InputError
 from bilt_mm.functional.affinity import Affinity
-from bilt_mm.functional.columns import to_tree_order
-from bilt_mm.functional.rings import Rings, running_posteriors
 from bilt_mm.inference.trained import TrainedModel
 from bilt_mm.models import LogitsTreeHead
 
@@ -27,10 +27,11 @@ class AnswerGraph(nn.Module):
     def __init__(self, trained: TrainedModel) -> None:
         super().__init__()
         self.classifier = trained.classifier
-        self.rings = Rings(trained.tree)
-        self.decider = trained.calibration.post_processor.as_module() if trained.calibration else None
-        self.output_names = [*_OUTPUT_NAMES, *(_TRUSTED_NAMES if self.decider else ())]
-        self._output_leaves, self._num_leaves = trained.output_leaves, trained.tree.num_classes
+        calibration = trained.calibration
+        decider: Any = calibration.post_processor.as_module() if calibration else softmax_sums(trained.tree)
+        self.decider = decider
+        self._answerer = Answerer(trained.tree, trained.output_leaves, decider.answers, calibration is not None)
+        self.output_names = [*_OUTPUT_NAMES, *(_TRUSTED_NAMES if calibration else ())]
         self._affinity = _leaf_affinity(getattr(self.classifier, "head", None))
         self._decision = trained.decision
         if self._decision is not None and self._decision.needs_images:
@@ -42,21 +43,14 @@ class AnswerGraph(nn.Module):
         outputs = self.classifier(inputs, mode="tensor")
         if not isinstance(outputs, Tensor):
             raise InputError("Only a model whose head gives one tensor of logits can be exported.")
-        logits = scores = self._in_tree_order(outputs)
-        if self._affinity is not None:
-            scores = self._in_tree_order(self._affinity.scores(outputs.softmax(dim=1)))
-        probabilities = logits.softmax(dim=1)
+        scores = None
         if self._decision is not None:
-            scores = self._in_tree_order(self._decision.scores(outputs.softmax(dim=1), inputs))
-        leaf = scores.argmax(dim=1)
-        if self.decider is None:
-            sums = running_posteriors(self.rings.around(probabilities, leaf))
-            return leaf, probabilities, self.rings.path_nodes[leaf], sums
-        node, confidence, path_nodes, path_confidence = self.decider(logits, leaf)
-        return leaf, probabilities, path_nodes, path_confidence, node, confidence
-
-    def _in_tree_order(self, scores: Tensor) -> Tensor:
-        return to_tree_order(scores, self._output_leaves, self._num_leaves)
+            scores = self._decision.scores(outputs.softmax(dim=1), inputs)
+        elif self._affinity is not None:
+            scores = self._affinity.scores(outputs.softmax(dim=1))
+        (logits, leaf), answers = self._answerer(outputs, scores)
+        named = {**answers._asdict(), "leaf": leaf, "probabilities": logits.softmax(dim=1)}
+        return tuple(named[name] for name in self.output_names)
 
 
 @torch.no_grad()

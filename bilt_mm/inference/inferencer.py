@@ -152,6 +152,11 @@ class HierarchicalInferencer(ImageClassificationInferencer):
             yield source, packed
 
 
+def load(checkpoint: str | os.PathLike[str], **options: Any) -> HierarchicalInferencer:
+    """The model in a checkpoint, as a callable from pictures to results. The options are the inferencer's."""
+    return HierarchicalInferencer(checkpoint, **options)
+
+
 def _usable(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device

@@ -5,10 +5,9 @@ from typing import Any
 
 from mmpretrain.structures import DataSample
 
+from bilt_mm.calibration.answering import decide, outputs_of
 from bilt_mm.errors import CheckpointError
-from bilt_mm.functional.rings import Rings, running_posteriors
 from bilt_mm.inference.trained import TrainedModel
-from bilt_mm.models.calibration import post_processor_inputs
 
 Result = dict[str, Any]
 """What is said of one image. docs/predict.md lists the keys."""
@@ -19,20 +18,13 @@ class ResultMaker:
 
     def __init__(self, trained: TrainedModel) -> None:
         self._trained = trained
-        self._rings = Rings(trained.tree)
 
     def __call__(self, samples: Sequence[DataSample]) -> list[Result]:
         tree = self._trained.tree
-        logits, decisions = post_processor_inputs(samples, self._trained.output_leaves, tree.num_classes)
+        logits, leaves = decide(*outputs_of(samples), self._trained.output_leaves, tree.num_classes)
         probabilities = logits.softmax(dim=1).cpu()
         if probabilities.isnan().any():
             raise CheckpointError("The model's scores are NaN. Its training has probably diverged.")
-        leaves = (logits.argmax(dim=1) if decisions is None else decisions).cpu()
-        if self._trained.calibration:
-            paths = [(sample.pred_step_nodes, sample.pred_step_confidences) for sample in samples]
-        else:
-            sums = running_posteriors(self._rings.around(probabilities, leaves))
-            paths = list(zip(self._rings.path_nodes[leaves].tolist(), sums.tolist(), strict=True))
         return [
             {
                 "img_path": sample.get("img_path"),
@@ -45,9 +37,9 @@ class ResultMaker:
                 "pred_name": sample.get("pred_name"),
                 "pred_path": list(sample.pred_path) if "pred_path" in sample else None,
                 "pred_confidence": sample.get("pred_confidence"),
-                "pred_levels": self._levels(*path),
+                "pred_levels": self._levels(sample.pred_step_nodes, sample.pred_step_confidences),
             }
-            for sample, leaf, scores, path in zip(samples, leaves.tolist(), probabilities.numpy(), paths, strict=True)
+            for sample, leaf, scores in zip(samples, leaves.tolist(), probabilities.numpy(), strict=True)
         ]
 
     def _levels(self, nodes: list[int], confidences: list[float]) -> list[dict[str, Any]]:

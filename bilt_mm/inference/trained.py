@@ -7,28 +7,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from mmengine.config import ConfigDict
 from mmengine.registry import DefaultScope
-from mmengine.runner.checkpoint import load_state_dict
 from mmpretrain.models import BaseClassifier
 from mmpretrain.registry import MODELS, TRANSFORMS
 from torch import Tensor
 
-from bilt_mm.apis.checkpoints import find_checkpoint, read_checkpoint, tree_change
-from bilt_mm.apis.configs import load_config, pipeline_of
-from bilt_mm.datasets.labels import Labels
+from bilt_mm.calibration.answering import Answerer, softmax_sums
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration
+from bilt_mm.engine.checkpoints import Checkpoint, tree_change
+from bilt_mm.engine.config_text import NAME_A_CONFIG, is_plain
+from bilt_mm.engine.configs import load_config, pipeline_of
 from bilt_mm.engine.fallback_setup import apply_config
-from bilt_mm.engine.load_record import LoadRecord
 from bilt_mm.engine.lookup import sections
-from bilt_mm.engine.stored import stored_outputs
+from bilt_mm.engine.rebuilding import for_inference, rebuilt_classifier
+from bilt_mm.engine.vetting import vet
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.spec import spec_file
-from bilt_mm.inference.config_text import NAME_A_CONFIG, is_plain, parse_config
 from bilt_mm.inference.console import warn
 from bilt_mm.inference.preprocessing import Preprocessing
-from bilt_mm.inference.vetting import vet
-from bilt_mm.models.calibration import CALIBRATE_COMMAND, Calibration
 from bilt_mm.models.decision import Decision
 from bilt_mm.models.fallback import Fallback, calibration_of
 
@@ -36,8 +34,6 @@ NOT_CALIBRATED = (
     "The model is not calibrated, so there is no trusted label, and the confidences are plain sums of its "
     f"softmax. {CALIBRATE_COMMAND} writes a checkpoint that has both."
 )
-# Starting weights would be downloaded, and batch augmentation is for training.
-_TRAINING_KEYS = ("init_cfg", "pretrained", "checkpoint_path", "train_cfg", "batch_augments")
 # In the order in which a run takes its tree from them.
 _TREE_PARTS = (
     *("model", "post_processor", "test_evaluator", "val_evaluator"),
@@ -67,16 +63,14 @@ class TrainedModel:
 
 
 def load_trained(
-    checkpoint: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str] | Checkpoint,
     config: str | os.PathLike[str] | None = None,
     **goal: float | None,
 ) -> TrainedModel:
     """The model in a checkpoint. Arguments as for :class:`HierarchicalInferencer`."""
-    # As a local path: MMEngine would read a URL without the check that keeps a checkpoint from running code.
-    stored = read_checkpoint(os.path.abspath(find_checkpoint(os.path.expanduser(checkpoint))))
-    outputs = stored_outputs(stored)
-    trusted = config is not None
-    cfg: Any = parse_config((stored.get("meta") or {}).get("cfg")) if config is None else load_config(config)
+    stored, trusted = Checkpoint.read(checkpoint, local=True), config is not None
+    outputs = stored.outputs
+    cfg: Any = stored.config if config is None else load_config(config)
     specs = [s["hierarchy"] for s in sections([cfg.get(part) for part in _TREE_PARTS]) if s.get("hierarchy")]
     if outputs.tree is None and trusted and specs:
         tree = as_hierarchy(specs[0])
@@ -85,44 +79,43 @@ def load_trained(
         _report_change(specs[0], outputs.tree)
     if outputs.tree is None:
         raise CheckpointError(
-            f"{checkpoint} holds no tree. `bilt-mm calibrate CONFIG CHECKPOINT --tree FILE` adds one."
+            f"{stored.path} holds no tree. `bilt-mm calibrate CONFIG CHECKPOINT --tree FILE` adds one."
         )
 
-    classifier, preprocessing = _build(cfg, outputs.tree, trusted)
-    _load_weights(classifier, stored["state_dict"])
+    preprocessing = _preprocessing(cfg, outputs.tree, trusted)
+    classifier = rebuilt_classifier(stored, cfg, outputs.tree, trusted)
     calibration = calibration_of(classifier)
-    Fallback.attach(classifier, calibration).verify(classifier)
+    fallback = Fallback.attach(classifier, calibration)
+    fallback.verify(classifier)
     _apply_goal(calibration, {key: value for key, value in goal.items() if value is not None})
     decision = None
     if cfg.get("decision_rule"):
         rules = cfg["decision_rule"] if trusted else _vetted_rules(copy.deepcopy(cfg["decision_rule"]))
         decision = Decision(rules, outputs.tree, outputs).attach(classifier)
-    if calibration is None:
-        return TrainedModel(classifier, preprocessing, outputs.tree, torch.tensor(list(outputs.nodes)), None, decision)
-    if calibration.tta:
+    if calibration is not None and calibration.tta:
         warn("The model was calibrated with TTA but is run on one view, so its goal may not be met.")
-    tree = calibration.post_processor.hierarchy
-    return TrainedModel(classifier, preprocessing, tree, calibration.output_leaves, calibration, decision)
+    if fallback.answerer is None:
+        sums = softmax_sums(outputs.tree)
+        leaves = torch.tensor(list(outputs.nodes))
+        fallback.answerer = Answerer(
+            outputs.tree, leaves, lambda *inputs: sums.to(inputs[0].device).answers(*inputs), False
+        )
+    return TrainedModel(classifier, preprocessing, *fallback.answerer[:2], calibration, decision)
 
 
-def _build(cfg: Any, tree: Hierarchy, trusted: bool) -> tuple[BaseClassifier, Preprocessing]:
+def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
     loader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
     if not (isinstance(cfg.get("model"), Mapping) and isinstance(loader, Mapping) and "dataset" in loader):
         raise CheckpointError(f"The model's config lacks the model, or a test or val data set. {NAME_A_CONFIG}")
-    model = _for_inference({"data_preprocessor": cfg.get("data_preprocessor"), **cfg["model"]}, tree)
-    pipeline = _for_inference(pipeline_of(loader["dataset"]), tree)
+    pipeline = for_inference(pipeline_of(loader["dataset"]), tree)
     if not trusted:
-        vet(model, MODELS)
         vet(pipeline, TRANSFORMS)
+    normalisation = cfg["model"].get("data_preprocessor", cfg.get("data_preprocessor"))
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         try:
-            preprocessing = Preprocessing(pipeline, loader["dataset"], model["data_preprocessor"] or {})
-            classifier = MODELS.build(ConfigDict(model))
-        except (TypeError, KeyError, AssertionError, ImportError) as error:
+            return Preprocessing(pipeline, loader["dataset"], normalisation or {})
+        except (TypeError, KeyError, AssertionError, AttributeError, ImportError) as error:
             raise InputError(f"The model cannot be built from its config: {error}") from error
-    if not isinstance(classifier, BaseClassifier):
-        raise InputError(f"The model is a {type(classifier).__name__}, not one of MMPretrain's classifiers.")
-    return classifier.eval(), preprocessing
 
 
 def _vetted_rules(rules: Any) -> Any:
@@ -130,26 +123,6 @@ def _vetted_rules(rules: Any) -> Any:
     if any("checkpoint" in rule for rule in sections(rules)):
         raise CheckpointError(f"The model's decision rule reads a second checkpoint. {NAME_A_CONFIG}")
     return rules
-
-
-def _for_inference(config: Any, tree: Hierarchy) -> Any:
-    """A copy of a part of a config, with ``tree`` for every tree and without what only training needs."""
-    if isinstance(config, Mapping):
-        return {
-            key: tree if key == "hierarchy" else _for_inference(value, tree)
-            for key, value in config.items()
-            if key not in _TRAINING_KEYS
-        }
-    if isinstance(config, list | tuple):
-        return type(config)(_for_inference(item, tree) for item in config)
-    return config
-
-
-def _load_weights(classifier: BaseClassifier, state_dict: dict[str, Tensor]) -> None:
-    record = LoadRecord(classifier)
-    load_state_dict(classifier, state_dict, logger="current")
-    if problem := record.problem(classifier):
-        raise CheckpointError(f"The checkpoint does not fit the model: {problem}. {NAME_A_CONFIG}")
 
 
 def _apply_goal(calibration: Calibration | None, goal: dict[str, float]) -> None:

@@ -1,5 +1,14 @@
 """Heads, losses, necks, backbones, decision rules and post-processors."""
 
+from mmpretrain.registry import MODELS
+
+from bilt_mm.calibration import (
+    DARTSPostProcessor,
+    GeneralizedLogitPostProcessor,
+    HistogramPostProcessor,
+    PostProcessor,
+    SoftmaxClimbingPostProcessor,
+)
 from bilt_mm.models.backbones import SmallConvNet, WideResNet
 from bilt_mm.models.baselines import (
     FlamingoHead,
@@ -15,13 +24,6 @@ from bilt_mm.models.decision_rules import CRMRule, HiERule, HiESelfRule
 from bilt_mm.models.heads import LogitsTreeHead
 from bilt_mm.models.losses import AIGDLLoss
 from bilt_mm.models.necks import MaxPoolProjectionNeck
-from bilt_mm.models.post_processors import (
-    DARTSPostProcessor,
-    GeneralizedLogitPostProcessor,
-    HistogramPostProcessor,
-    PostProcessor,
-    SoftmaxClimbingPostProcessor,
-)
 
 __all__ = [
     "AIGDLLoss",
@@ -46,3 +48,6 @@ __all__ = [
     "SoftmaxClimbingPostProcessor",
     "WideResNet",
 ]
+
+for _kind in (DARTSPostProcessor, GeneralizedLogitPostProcessor, HistogramPostProcessor, SoftmaxClimbingPostProcessor):
+    MODELS.register_module(module=_kind)

@@ -10,10 +10,10 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from bilt_mm.datasets.labels import Labels
 from bilt_mm.errors import InputError
 from bilt_mm.functional.columns import to_tree_order
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.decision_rules import DecisionRule
 
 
@@ -41,7 +41,9 @@ class Decision(nn.Module):
         configs: Any = rules if isinstance(rules, list | tuple) else [rules]
         self.rules: Any = nn.ModuleList(_build(rule, tree) for rule in configs)
         if not all(rule.gives_probabilities for rule in self.rules[:-1]):
-            raise InputError("CRMRule must come last in decision_rule, since its scores are no probabilities.")
+            raise InputError(
+                "A rule whose scores are no probabilities, such as CRMRule, must come last in decision_rule."
+            )
         self.needs_images = any(rule.needs_images for rule in self.rules)
         self.eval()
 
@@ -82,5 +84,6 @@ def _build(config: Mapping[str, Any], tree: Hierarchy) -> DecisionRule:
     kind = config.get("type") if isinstance(config, Mapping) else None
     rule = MODELS.get(kind) if isinstance(kind, str) else kind
     if not (isinstance(rule, type) and issubclass(rule, DecisionRule)):
-        raise InputError(f"decision_rule is dict(type=...) with CRMRule, HiERule or HiESelfRule, not {config!r}.")
+        known = ", ".join(sorted(kind.__name__ for kind in DecisionRule.__subclasses__()))
+        raise InputError(f"decision_rule is dict(type=...) with one of {known}, not {config!r}.")
     return MODELS.build({**config, "hierarchy": tree})

@@ -5,7 +5,8 @@ that another rule may follow.
 """
 
 import os
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from mmpretrain.registry import MODELS
@@ -18,8 +19,13 @@ from bilt_mm.models.baselines import ParentsHead
 
 
 class DecisionRule(nn.Module):
-    """A rule on one tree. ``forward(probabilities, images)`` also gets the classifier's normalised input."""
+    """A rule on one tree. ``forward(probabilities, images)`` also gets the classifier's normalised input.
 
+    Attributes:
+        network_of: Hands a rule the classifier in a checkpoint. The engine, which reads checkpoints, provides it.
+    """
+
+    network_of: ClassVar[Callable[[str | os.PathLike[str]], Any]]
     gives_probabilities: ClassVar[bool] = True
     needs_images: ClassVar[bool] = False
     parents: Tensor
@@ -82,12 +88,10 @@ class HiERule(DecisionRule):
     needs_images = True
 
     def __init__(self, hierarchy: Hierarchy, checkpoint: str | os.PathLike[str], config: str | None = None) -> None:
-        from bilt_mm.inference.trained import load_trained  # which applies decision rules itself
-
         super().__init__(hierarchy)
         if not os.path.exists(checkpoint):
             raise CheckpointError(f"HiE's second network, {checkpoint}, is missing. Train {config or 'it'} first.")
-        self.network = load_trained(checkpoint).classifier
+        self.network = DecisionRule.network_of(checkpoint)
         if not isinstance(getattr(self.network, "head", None), ParentsHead):
             raise CheckpointError(f"HiE's second network, {checkpoint}, must have a ParentsHead.")
         if difference := hierarchy.difference(self.network.head.hierarchy):

@@ -9,8 +9,8 @@ import torch
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration, weights_fingerprint
 from bilt_mm.errors import CalibrationError
-from bilt_mm.models.calibration import CALIBRATE_COMMAND, Calibration, weights_fingerprint
 
 
 class Fallback:
@@ -20,10 +20,12 @@ class Fallback:
 
     Attributes:
         calibration: The calibration in use, if any.
+        answerer: What annotates the predictions, if anything.
     """
 
     def __init__(self, classifier: nn.Module, calibration: Calibration | None) -> None:
         self.calibration = calibration
+        self.answerer = calibration.answerer if calibration else None
         self._verified = False
         self._head_output: Any = None
         self._handles = [classifier.register_forward_hook(self._after_classifier)]
@@ -70,8 +72,8 @@ class Fallback:
         for sample, row in zip(output, logits.float(), strict=True):
             sample.set_field(row, "pred_logits")
         self.verify(classifier)
-        if self.calibration:
-            self.calibration.annotate(output)
+        if self.answerer:
+            self.answerer.annotate(output)
 
 
 def fallback_of(classifier: nn.Module) -> Fallback | None:

@@ -7,14 +7,15 @@ from typing import Any
 
 from mmengine.runner import Runner
 
-from bilt_mm.datasets.labels import Labels
 from bilt_mm.engine import HierarchyHook
 from bilt_mm.engine.fallback_setup import uses_tta
 from bilt_mm.engine.lookup import unwrap
+from bilt_mm.engine.terminal import say
 from bilt_mm.errors import InputError
 from bilt_mm.evaluation import LCAMetric
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.fallback import calibration_of
 from bilt_mm.report.contents import report_contents
 from bilt_mm.report.folder import PAGE, prepare_folder, write_files
@@ -92,7 +93,7 @@ class ReportMetric(TreeMetric):
         pictures = Pictures(runner.test_dataloader.dataset, classifier)
         shown = [pictures.inline(worst["index"], rows[worst["index"]].source) for worst in data["worst"]]
         write_files(self.folder, render_page(data, shown), data)
-        runner.logger.info(f"The report is {self.folder / PAGE}.")
+        say(f"The report is {self.folder / PAGE}.")
         return {}
 
 

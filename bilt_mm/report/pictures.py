@@ -13,8 +13,8 @@ from PIL import Image
 from torch import nn
 
 from bilt_mm.datasets.benchmark import BenchmarkDataset
-from bilt_mm.datasets.labels import nested
 from bilt_mm.datasets.loading import decoded
+from bilt_mm.hierarchy.labels import nested
 from bilt_mm.report.outcomes import Source
 
 _LONGEST_SIDE = 320

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 from mmengine.config import Config
 
-from bilt_mm.apis.checkpoints import find_checkpoint
 from bilt_mm.apis.running import build_runner, build_test_runner
+from bilt_mm.engine.checkpoints import find_checkpoint
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError

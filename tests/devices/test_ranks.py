@@ -16,8 +16,8 @@ from mmengine.config import Config
 from projects import HUES, PATHS, config, evaluate, saved, train, weights, write_images
 
 from bilt_mm.apis import calibrate
+from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
 from bilt_mm.cli import main
-from bilt_mm.models.calibration import CALIBRATION_KEY, Calibration
 
 TOOLS = Path(__file__).parents[2] / "tools"
 STOCK_TOOLS = Path(mmpretrain.__file__).parent / ".mim" / "tools"

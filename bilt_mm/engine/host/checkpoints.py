@@ -20,7 +20,7 @@ import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner.checkpoint import CheckpointLoader
 
-from bilt_mm.engine.host.scope import is_ours
+from bilt_mm.engine.scope import already_read, is_ours
 from bilt_mm.errors import CheckpointError
 
 
@@ -101,6 +101,8 @@ def load_from_huggingface(filename: str, map_location: Any = "cpu") -> Any:
 def _either(safe: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def load(name: str, *args: Any, **options: Any) -> Any:
+        if (content := already_read(name)) is not None:
+            return {**content}
         _allow_log_history()
         return (safe if is_ours() or str(name).endswith(".safetensors") else stock)(name, *args, **options)
 

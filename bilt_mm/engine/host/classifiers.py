@@ -10,8 +10,8 @@ from typing import Any
 
 from mmpretrain.models import BaseClassifier, HuggingFaceClassifier, TimmClassifier
 
+from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
 from bilt_mm.errors import InputError
-from bilt_mm.models.calibration import CALIBRATION_KEY, Calibration
 from bilt_mm.models.fallback import Fallback
 
 _load_from_state_dict = BaseClassifier._load_from_state_dict

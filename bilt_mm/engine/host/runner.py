@@ -13,13 +13,15 @@ from mmengine.runner import FlexibleRunner, Runner
 from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
 from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
-from bilt_mm.engine.host.scope import is_ours, ours
 from bilt_mm.engine.image_record import ImageRecordHook
 from bilt_mm.engine.left_out import LeftOutHook
 from bilt_mm.engine.lookup import sections, tree_specs, unwrap
+from bilt_mm.engine.progress import ProgressHook
 from bilt_mm.engine.ranks import RanksHook
 from bilt_mm.engine.recipe import check_batches, keep_total_batch_size
 from bilt_mm.engine.resuming import ResumeHook
+from bilt_mm.engine.scope import is_ours, ours
+from bilt_mm.engine.terminal import current_bars
 from bilt_mm.engine.tuning import Tuning, tune
 from bilt_mm.engine.work_dir import dump_config, latest_checkpoint, locked
 from bilt_mm.engine.wrapping import safeguard_loaders
@@ -46,6 +48,10 @@ def _register_hooks(
     safeguard_loaders(runner)
     for hook in (ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
         runner.register_hook(hook)
+    if current_bars():
+        runner.register_hook(
+            ProgressHook("Calibrating" if runner.cfg.get("evaluated_as") == "calibration" else "Testing")
+        )
     if runner.world_size > 1:
         runner.register_hook(RanksHook())
 
@@ -62,7 +68,7 @@ def _if_ours(step: Callable[..., Any]) -> Callable[..., Any]:
     def either(stock: Callable[..., Any], runner: Any, *args: Any, **options: Any) -> Any:
         if HierarchyHook.of(runner) is None:
             return stock(runner, *args, **options)
-        with ours():
+        with ours(vars(runner).get("checkpoints_read")):
             return step(stock, runner, *args, **options)
 
     return either

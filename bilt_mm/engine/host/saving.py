@@ -9,7 +9,7 @@ import mmengine.runner.checkpoint
 import mmengine.runner.runner
 from mmengine.runner.checkpoint import save_checkpoint
 
-from bilt_mm.engine.host.scope import is_ours
+from bilt_mm.engine.scope import is_ours
 from bilt_mm.files import save_tensors
 
 

@@ -211,3 +211,6 @@ def _options_of(reader: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(reader).parameters.values()
     own = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     return own + _options_of(tree_of_rows) if reader in (read_json, read_yaml) else own
+
+
+Hierarchy._read = read_hierarchy

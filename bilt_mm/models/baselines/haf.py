@@ -7,13 +7,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.functional.baselines import level_inconsistency, margin_shortfall, weight_misalignment
 from bilt_mm.hierarchy import HierarchySpec
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 
 
 @MODELS.register_module()
@@ -57,7 +56,7 @@ class HAFHead(LevelHead):
         feature = self.pre_logits(feats)
         return [_logits(layer, feature) for layer in self.classifiers]
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         logits = self.level_logits(feats)
         dtype = precise(logits[-1].dtype)
         targets, parents = self.level_weights(data_samples, dtype), self.level_parents[1:]

@@ -4,13 +4,12 @@ from typing import Any
 
 import torch.nn.functional as F
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.functional.baselines import cosine_misfit, frame_cosines, random_frame
 from bilt_mm.hierarchy import HierarchySpec
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 
 MAX_CLASSES = 20_000
 
@@ -53,7 +52,7 @@ class HAFrameHead(LevelHead):
     def forward(self, feats: Features) -> Tensor:
         return F.linear(self._embed(feats), self.frame)
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         embedded = self._embed(feats)
         dtype = precise(embedded.dtype)
         target = self.level_weights(data_samples, dtype)[-1]

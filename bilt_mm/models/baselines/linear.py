@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.functional.baselines import hierarchical_cross_entropy, soft_label_divergence
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 
 
 @MODELS.register_module()
@@ -82,11 +81,12 @@ class LinearTreeHead(LevelHead):
     def forward(self, feats: Features) -> Tensor:
         return self.fc(self.pre_logits(feats))
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         logits = self(feats)
         dtype = precise(logits.dtype)
         targets = self.level_weights(data_samples, dtype)
         if isinstance(self.loss_module, SoftLabelsLoss):
-            self.loss_module.labels_per_image = self.labels_per_image if "gt_score" in data_samples[0] else 1
+            is_soft = data_samples.ndim == 2 if isinstance(data_samples, Tensor) else "gt_score" in data_samples[0]
+            self.loss_module.labels_per_image = self.labels_per_image if is_soft else 1
         with without_autocast(logits.device):
             return {"loss": self.loss_module(logits.to(dtype), targets, self.level_parents, self.hierarchy)}

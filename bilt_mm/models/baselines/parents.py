@@ -5,12 +5,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.functional.distance import spread_down, sum_up
 from bilt_mm.hierarchy import HierarchySpec
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise
 
 
 @MODELS.register_module()
@@ -37,7 +36,7 @@ class ParentsHead(LevelHead):
     def forward(self, feats: Features) -> Tensor:
         return spread_down(self.fc(self.pre_logits(feats)), self.parent_classes)
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         logits = self.fc(self.pre_logits(feats))
         dtype = precise(logits.dtype)
         target = sum_up(self.level_weights(data_samples, dtype)[-1], self.parent_classes, logits.shape[1])

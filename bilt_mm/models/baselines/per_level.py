@@ -5,12 +5,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import HierarchySpec
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise
 
 
 @MODELS.register_module()
@@ -35,7 +34,7 @@ class ParallelHead(LevelHead):
         """Each level's logits (B, C_h), coarse to fine."""
         return [layer(view) for layer, view in zip(self.classifiers, self._views(self.pre_logits(feats)), strict=True)]
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         logits = self.level_logits(feats)
         dtype = precise(logits[-1].dtype)
         levels = zip(logits, self.level_weights(data_samples, dtype), strict=True)

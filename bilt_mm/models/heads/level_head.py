@@ -14,6 +14,8 @@ from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.tree_head import TreeHead
 
 Features = Sequence[Any] | Tensor
+Targets = Sequence[DataSample] | Tensor
+"""DataSamples, or the tree's nodes (B,), or weights on its leaves (B, K)."""
 
 
 class LevelHead(TreeHead):
@@ -74,26 +76,32 @@ class LevelHead(TreeHead):
         probabilities = logits.to(precise(logits.dtype)).softmax(dim=1)
         return probabilities, probabilities
 
-    def level_targets(self, data_samples: Sequence[DataSample], dtype: torch.dtype) -> list[Tensor]:
-        """Each level's labels (B,), −1 where unknown; or, if the samples have ``gt_score``, its weights (B, C_h)."""
-        self._require_matched(data_samples[0])
-        # Mixup and CutMix leave the unmixed gt_label beside gt_score.
-        if "gt_score" not in data_samples[0]:
-            return list(self.node_labels.index_select(1, torch.cat([sample.gt_label for sample in data_samples])))
+    def level_targets(self, data_samples: Targets, dtype: torch.dtype) -> list[Tensor]:
+        """Each level's labels (B,), −1 where unknown; or, for soft targets, its weights (B, C_h)."""
+        targets = data_samples if isinstance(data_samples, Tensor) else self._unpacked(data_samples)
+        if targets.ndim == 1:
+            return list(self.node_labels.index_select(1, targets))
         # A stale data_preprocessor.num_classes pads the weights with zeros.
-        weights = torch.stack([sample.gt_score for sample in data_samples]).to(dtype)[:, : self.hierarchy.num_nodes]
+        weights = targets.to(dtype)[:, : self.hierarchy.num_nodes]
         # The weight of an unknown class, label −1, goes to a first column that is then dropped.
         return [
             sum_up(weights, labels[: weights.shape[1]] + 1, size + 1)[:, 1:]
             for labels, size in zip(self.node_labels, self.level_sizes, strict=True)
         ]
 
-    def level_weights(self, data_samples: Sequence[DataSample], dtype: torch.dtype) -> list[Tensor]:
+    def level_weights(self, data_samples: Targets, dtype: torch.dtype) -> list[Tensor]:
         """Each level's target as weights (B, C_h): one-hot for a label, and zero where it is unknown."""
         return [
             target if target.ndim == 2 else (target[:, None] == torch.arange(size, device=target.device)).to(dtype)
             for target, size in zip(self.level_targets(data_samples, dtype), self.level_sizes, strict=True)
         ]
+
+    def _unpacked(self, samples: Sequence[DataSample]) -> Tensor:
+        self._require_matched(samples[0])
+        # Mixup and CutMix leave the unmixed gt_label beside gt_score.
+        if "gt_score" in samples[0]:
+            return torch.stack([sample.gt_score for sample in samples])
+        return torch.cat([sample.gt_label for sample in samples])
 
     def _require_matched(self, sample: DataSample | None) -> None:
         """A label that a user's own loop made is theirs to answer for. A data set's is in an order of its own."""

@@ -9,7 +9,6 @@ from mmengine.logging import print_log
 from mmengine.model import initialize
 from mmpretrain.evaluation import Accuracy
 from mmpretrain.registry import MODELS
-from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError
@@ -18,7 +17,7 @@ from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.functional.ranks import on_all_ranks_rows
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.cost import check_cost
-from bilt_mm.models.heads.level_head import Features, LevelHead, precise, without_autocast
+from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 from bilt_mm.models.heads.relations import build_relation
 from bilt_mm.models.heads.stock_options import build_loss, drop_stock_head_options
 from bilt_mm.models.losses import AIGDLLoss
@@ -131,8 +130,8 @@ class LogitsTreeHead(LevelHead):
             logits.insert(0, logsumexp_up(logits[0], self.level_parents[level], self.level_sizes[level - 1]))
         return logits
 
-    def loss(self, feats: Features, data_samples: list[DataSample]) -> dict[str, Tensor]:
-        """The weighted loss of each level, from ``gt_score`` if the samples have it, else ``gt_label``."""
+    def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
+        """The weighted loss of each level, to be summed. The targets may be a plain tensor."""
         logits = self._trained_logits(feats)
         dtype = precise(logits[-1].dtype)
         targets = self.level_targets(data_samples, dtype)[-len(logits) :]

@@ -1,0 +1,23 @@
+"""Steps after any classifier that answer with the most specific label that can be trusted.
+
+They need only PyTorch.
+"""
+
+from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.darts import DARTSPostProcessor
+from bilt_mm.calibration.decider import Answers
+from bilt_mm.calibration.generalized_logits import GeneralizedLogitPostProcessor
+from bilt_mm.calibration.histogram import HistogramPostProcessor
+from bilt_mm.calibration.metrics import fallback_metrics, lca_metrics
+from bilt_mm.calibration.softmax_climbing import SoftmaxClimbingPostProcessor
+
+__all__ = [
+    "Answers",
+    "DARTSPostProcessor",
+    "GeneralizedLogitPostProcessor",
+    "HistogramPostProcessor",
+    "PostProcessor",
+    "SoftmaxClimbingPostProcessor",
+    "fallback_metrics",
+    "lca_metrics",
+]

@@ -1,0 +1,59 @@
+"""Generalized logits (Davis, Liang, Enouen and Ilin)."""
+
+from typing import Any
+
+from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.estimator import Estimator
+from bilt_mm.calibration.shared_estimator import SharedEstimator
+from bilt_mm.calibration.slides_estimator import SlidesEstimator
+from bilt_mm.errors import CalibrationError
+from bilt_mm.functional.cautions import reward_cautions
+from bilt_mm.hierarchy import HierarchySpec
+
+
+class GeneralizedLogitPostProcessor(PostProcessor):
+    """Estimates in which ring round the starting leaf the truth lies, and answers on that leaf's path.
+
+    For a ``confidence`` it climbs until the posterior reaches it. For a ``target_accuracy`` it takes the
+    node with the largest (sIG + λ) × posterior, which buys the accuracy at the least cost in avg-sIG.
+
+    Args:
+        estimator: "shared", one model for all leaves; or "slides", one for each leaf and ring.
+        start_leaf: "prediction", the classifier's own; or, with the slides' estimator, "posterior": the
+            leaf with the highest estimated posterior, which can spoil a correct prediction.
+
+    Other arguments as for :class:`PostProcessor`.
+    """
+
+    target_rule = reward_cautions
+
+    def __init__(
+        self,
+        hierarchy: HierarchySpec,
+        confidence: float | None = None,
+        target_accuracy: float | None = None,
+        delta: float | None = None,
+        *,
+        estimator: str = "shared",
+        start_leaf: str = "prediction",
+    ) -> None:
+        if estimator not in ("shared", "slides"):
+            raise CalibrationError(f"estimator must be 'shared' or 'slides', not {estimator!r}.")
+        if start_leaf not in ("prediction", "posterior"):
+            raise CalibrationError(f"start_leaf must be 'prediction' or 'posterior', not {start_leaf!r}.")
+        if start_leaf == "posterior" and estimator == "shared":
+            raise CalibrationError(
+                "start_leaf='posterior' needs estimator='slides': the shared estimator learns only about "
+                "the leaf that the classifier predicts."
+            )
+        self.estimator, self.start_leaf = estimator, start_leaf
+        super().__init__(hierarchy, confidence, target_accuracy, delta)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"estimator": self.estimator, "start_leaf": self.start_leaf}
+
+    def _new_estimator(self) -> Estimator:
+        if self.estimator == "slides":
+            return SlidesEstimator(self.hierarchy, start_by_posterior=self.start_leaf == "posterior")
+        return SharedEstimator(self.hierarchy)

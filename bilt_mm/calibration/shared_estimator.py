@@ -1,0 +1,124 @@
+"""The default estimator: one small model of the rings, shared by all leaves."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.functional.minimise import minimise
+from bilt_mm.functional.rings import TINY, centred, running_posteriors
+from bilt_mm.hierarchy import Hierarchy
+
+TEMPERATURES = (3.0, 1.0, 1 / 3)
+"""Warm to cold. Fitting a temperature takes all the logits; blending these, three numbers a ring."""
+PLAIN = TEMPERATURES.index(1.0)
+MASSLESS = -20.0
+"""The score, before fitting, of a ring whose mass is 0 in float32."""
+STEP_SPREADS = (0.1, 0.3)
+"""The prior deviations of a step's own slope and bias. That of a shared weight is 1."""
+
+
+class SharedEstimator(Estimator):
+    """A multinomial regression over the rings round the starting leaf.
+
+    With l_r(T) = T · log(mass of ring r under softmax(z / T)), ring r scores
+
+        Σ_T w_T · l_r(T) + w · log(size of r) + a_r · l_r(1) + b_r + c_{ring}
+
+    and the posteriors are the softmax of the scores. The w are shared, a and b belong to the step, and c
+    to that very set of leaves. Gaussian priors pull all of it towards plain softmax sums. How far the c may
+    stray is estimated too, so they stay near 0 unless the classifier treats some classes differently.
+    """
+
+    learns = True
+    weights: Tensor
+    step_terms: Tensor
+    ring_biases: Tensor
+
+    def __init__(self, tree: Hierarchy) -> None:
+        super().__init__(tree)
+        self.register_buffer("weights", torch.tensor([*(float(heat == 1) for heat in TEMPERATURES), 0, 1]))
+        self.register_buffer("step_terms", torch.zeros(2, tree.depth + 1))
+        self.register_buffer("ring_biases", torch.zeros(tree.num_classes + self.rings.num_slots - 1))
+
+    def summarize(self, logits: Tensor, start: Tensor) -> Summary:
+        shifted, columns = centred(logits), []
+        log_masses = torch.full_like(self.rings.specificity[self.rings.path_nodes[start]], -torch.inf)
+        for heat in TEMPERATURES:
+            masses = self.rings.around((shifted / heat).softmax(dim=1), start)
+            # So far down a ring is its best leaf at any temperature: the warmer value serves.
+            log_masses = torch.where(masses > TINY, heat * masses.clamp(min=TINY).log(), log_masses)
+            columns.append(log_masses)
+        return {"start": start, "log_masses": torch.stack(columns, dim=2)}
+
+    def fit(self, summary: Summary, labels: Tensor) -> None:
+        start = summary["start"]
+        features, truths = self._features(summary).double(), self.rings.ring_of(start, labels)
+        empty = torch.zeros_like(features[:, :, 0]).masked_fill(self.rings.ring_sizes[start] == 0, -torch.inf)
+        weights, step_terms = _fit_shared_terms(features, empty, truths, self.weights.double())
+        scores = _scores(features, weights, step_terms) + empty
+        self.weights.copy_(weights)
+        self.step_terms.copy_(step_terms)
+        columns, inverse = self.rings.ring_columns[start].unique(return_inverse=True)
+        self.ring_biases[columns] = _fit_ring_biases(scores, inverse, truths).float()
+
+    def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        start = summary["start"]
+        scores = _scores(self._features(summary), self.weights, self.step_terms)
+        scores = scores + self.ring_biases[self.rings.ring_columns[start]]
+        posteriors = scores.masked_fill(self.rings.ring_sizes[start] == 0, -torch.inf).softmax(dim=1)
+        return self.rings.path_nodes[start], running_posteriors(posteriors)
+
+    def _features(self, summary: Summary) -> Tensor:
+        """Shape (N, R, F): the l(T), the log size, and ``MASSLESS`` for a ring that has no l(T)."""
+        log_masses, sizes = summary["log_masses"], self.rings.ring_sizes[summary["start"]][:, :, None]
+        # A weight of its own keeps a few truths in rings of −inf logits from flattening every other score.
+        massless = log_masses[:, :, :1] == -torch.inf
+        extras = [sizes.clamp(min=1).float().log(), massless.float() * MASSLESS]
+        return torch.cat([log_masses.masked_fill(massless, 0), *extras], dim=2)
+
+
+def _scores(features: Tensor, weights: Tensor, step_terms: Tensor) -> Tensor:
+    return (features * weights).sum(dim=2) + features[:, :, PLAIN] * step_terms[0] + step_terms[1]
+
+
+def _fit_shared_terms(features: Tensor, empty: Tensor, truths: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+    """The most probable weights (F,) and step terms (2, R). ``empty`` (N, R) is −inf for an empty ring."""
+    samples, rings, width = features.shape
+    spreads = prior.new_tensor(STEP_SPREADS)[:, None]
+    # The l(T) are nearly collinear, and L-BFGS takes far fewer steps on whitened features.
+    contrasts = (features - features[:, :1])[empty == 0]
+    curvature = (contrasts.T @ contrasts / 100 + torch.eye(width)) / samples
+    unwhiten = torch.linalg.cholesky(curvature, upper=True).inverse()
+
+    def loss(whitened: Tensor, steps: Tensor) -> Tensor:
+        change = unwhiten @ whitened
+        misfit = F.cross_entropy(_scores(features, prior + change, steps) + empty, truths, reduction="sum")
+        return (misfit + (change.square().sum() + (steps / spreads).square().sum()) / 2) / samples
+
+    whitened, steps = minimise(loss, prior.new_zeros(width), prior.new_zeros(2, rings), steps=200)
+    return prior + unwhiten @ whitened, steps
+
+
+def _fit_ring_biases(scores: Tensor, rings: Tensor, truths: Tensor) -> Tensor:
+    """A bias for each distinct ring in ``rings`` (N, R), under a Gaussian prior chosen by empirical Bayes.
+
+    With the log-likelihood's slope g and curvature h in each bias, the log-evidence for a prior variance v
+    is about Σ [g² v / (1 + h v) − log(1 + h v)] / 2.
+    """
+    posteriors = scores.softmax(dim=1)
+    slopes = rings.flatten().bincount((F.one_hot(truths, scores.shape[1]) - posteriors).flatten())
+    curvatures = rings.flatten().bincount((posteriors * (1 - posteriors)).flatten())
+    variances = torch.linspace(0, 2, 41, dtype=scores.dtype).square()
+    evidence = [(slopes**2 * v / (1 + curvatures * v) - (curvatures * v).log1p()).sum() for v in variances]
+    variance = variances[torch.stack(evidence).argmax()]
+    if variance == 0:
+        return torch.zeros_like(slopes)
+    scales = (curvatures + 1 / variance).rsqrt()
+
+    def loss(scaled: Tensor) -> Tensor:
+        biases = scaled * scales
+        misfit = F.cross_entropy(scores + biases[rings], truths, reduction="sum")
+        return misfit + biases.square().sum() / (2 * variance)
+
+    return minimise(loss, torch.zeros_like(scales), steps=100)[0] * scales

@@ -1,0 +1,103 @@
+"""Our reading of the estimator in the slides of Davis, Liang, Enouen and Ilin, who do not name theirs."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.errors import CalibrationError
+from bilt_mm.functional.minimise import minimise
+from bilt_mm.functional.rings import TINY, centred, running_posteriors
+from bilt_mm.hierarchy import Hierarchy
+
+MAX_CLASSES = 2_000
+"""Fitting keeps every logit, and solves a regression over all samples for each leaf and ring."""
+BLOCK_NUMBERS = 2**16
+"""Leaves are fitted together in blocks small enough to stay in the cache."""
+MAX_RESTARTS = 20
+BIAS_PENALTY = 1e-3
+"""Keeps the bias finite for a ring that no sample falls in."""
+
+
+class SlidesEstimator(Estimator):
+    """For each leaf A and ring r, P(truth in r) = σ(w_{A,r} · L_A + b_{A,r}), scaled to sum to 1 over r.
+
+    L_A holds the generalized logit, logsumexp(z_i, i in ring), of each of A's rings. Each regression is
+    one ring against the rest, on all samples whatever was predicted, with the penalty |w|² / 2.
+    """
+
+    learns = True
+    weights: Tensor
+
+    def __init__(self, tree: Hierarchy, start_by_posterior: bool) -> None:
+        if tree.num_classes > MAX_CLASSES:
+            raise CalibrationError(
+                f"estimator='slides' takes up to {MAX_CLASSES:,} classes, and this tree has "
+                f"{tree.num_classes:,}. The default estimator has no such limit."
+            )
+        super().__init__(tree)
+        self.start_by_posterior = start_by_posterior
+        # Shape (K, R, R + 1): leaf, ring, and feature with the bias last.
+        self.register_buffer("weights", torch.zeros(tree.num_classes, tree.depth + 1, tree.depth + 2))
+        self.row_cost += self.weights.numel() if start_by_posterior else 0
+
+    def summarize(self, logits: Tensor, start: Tensor) -> Summary:
+        shifted = centred(logits)
+        total = logits.amax(dim=1).float().clamp(-1e6, 1e6) + shifted.exp().sum(dim=1).log()
+        log_masses = self.rings.ring_masses(shifted.softmax(dim=1)).clamp(min=TINY).log()
+        return {"start": start, "ring_logits": log_masses + total[:, None]}
+
+    def fit(self, summary: Summary, labels: Tensor) -> None:
+        leaves, rings = self.rings.ring_sizes.shape
+        for block in torch.arange(leaves).split(max(1, BLOCK_NUMBERS // (len(labels) * rings))):
+            features = self._features(summary["ring_logits"][:, self.rings.ring_columns[block]], block)
+            truths = self.rings.ring_of(block[:, None, None], labels) == torch.arange(rings)[:, None]
+            self.weights[block] = _regressions(features.transpose(0, 1), truths)
+
+    def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        ring_logits, start = summary["ring_logits"], summary["start"]
+        if self.start_by_posterior:
+            leaves = torch.arange(len(self.weights), device=start.device)
+            posteriors = self._ring_posteriors(ring_logits[:, self.rings.ring_columns], leaves)
+            start = posteriors[:, :, 0].argmax(dim=1)
+        posteriors = self._ring_posteriors(ring_logits.gather(1, self.rings.ring_columns[start]), start)
+        return self.rings.path_nodes[start], running_posteriors(posteriors)
+
+    def _features(self, ring_logits: Tensor, leaves: Tensor) -> Tensor:
+        return F.pad(ring_logits * (self.rings.ring_sizes[leaves] > 0), (0, 1), value=1.0)
+
+    def _ring_posteriors(self, ring_logits: Tensor, leaves: Tensor) -> Tensor:
+        odds = (self.weights[leaves] * self._features(ring_logits, leaves).unsqueeze(-2)).sum(dim=-1)
+        log_posteriors = -F.softplus(-odds)
+        return log_posteriors.masked_fill(self.rings.ring_sizes[leaves] == 0, -torch.inf).softmax(dim=-1)
+
+
+def _regressions(features: Tensor, truths: Tensor) -> Tensor:
+    """Weights (B, R, F) of B × R logistic regressions, from features (B, N, F) and truths (B, R, N)."""
+    features = features.double().contiguous()
+    penalty = features.new_tensor([1.0] * (features.shape[2] - 1) + [BIAS_PENALTY])
+    pulls = truths.double() @ features
+    products = (features[..., :, None] * features[..., None, :]).flatten(2)
+
+    def loss(origin: Tensor, unwhiten: Tensor, step: Tensor) -> Tensor:
+        weights = origin + (unwhiten @ step)[..., 0]
+        misfit = F.softplus(weights @ features.mT).sum() - (weights * pulls).sum()
+        return misfit + (penalty * weights**2).sum() / 2
+
+    weights = torch.zeros_like(pulls)
+    weights[:, :, -1] = ((truths.sum(dim=2) + 0.5) / (truths.shape[2] + 1)).logit()
+    # Ring logits are strongly correlated and most rings rare, on which L-BFGS alone crawls. So it is
+    # restarted in coordinates in which the curvature so far is the identity.
+    for _ in range(MAX_RESTARTS):
+        chances = (weights @ features.mT).sigmoid()
+        curvature = ((chances * (1 - chances)) @ products).unflatten(2, (len(penalty), -1))
+        curvature += (penalty + 1e-12 * curvature.diagonal(dim1=2, dim2=3)).diag_embed()
+        unwhiten = torch.linalg.cholesky(curvature, upper=True).inverse()
+        no_step = torch.zeros_like(weights)[..., None]
+        (step,) = minimise(partial(loss, weights, unwhiten), no_step, steps=4, tolerance=0.01)
+        weights = weights + (unwhiten @ step)[..., 0]
+        if step.abs().max() < 0.3:
+            break
+    return weights.float()

@@ -1,0 +1,133 @@
+"""ONNX Runtime gives PyTorch's answers, and the manual's code does so from image files."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tiny_models import PIPELINE, edited, models  # noqa: F401
+
+from bilt_mm.cli import main
+from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference.manifest import manifest
+from bilt_mm.inference.trained import load_trained
+
+# ruff: noqa: F811
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture(scope="module")
+def manual():
+    """What the code in docs/export.md defines."""
+    text = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    return names
+
+
+def colours(count):
+    """Plain images of any colour, on which the models are often in doubt."""
+    return list(np.random.default_rng(0).integers(0, 256, (count, 1, 1, 3), np.uint8).repeat(20, 1).repeat(20, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "goal"),
+    [("exact_calibrated", {}), ("stock_calibrated", {"target_accuracy": 0.9}), ("compact", {})],
+)
+def test_onnx_runtime_gives_the_answers_of_pytorch(models, manual, tmp_path, name, goal):
+    file = tmp_path / "model.onnx"
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in goal.items()]
+    assert main(["export", str(models.checkpoints[name]), "--out", str(file), *flags]) == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.onnx"]
+    assert b"site-packages" not in file.read_bytes()
+    info = json.loads((tmp_path / "model.json").read_text())
+    assert info["input"]["shape"] == [None, 3, 12, 12]
+    inferencer, session = (
+        HierarchicalInferencer(models.checkpoints[name], **goal),
+        onnxruntime.InferenceSession(file),
+    )
+
+    for count in (1, 2, 7, 200):
+        results = inferencer(colours(count), batch_size=count)
+        images = next(inferencer.preprocess(colours(count), count))["inputs"].float().numpy()
+        outputs = dict(zip(info["outputs"], session.run(None, {"images": images}), strict=True))
+        keys = {"leaf": "pred_label", "probabilities": "pred_scores"}
+        if inferencer.calibration:
+            keys |= {"node": "pred_node", "confidence": "pred_confidence"}
+        for output, key in keys.items():
+            np.testing.assert_allclose(outputs[output], [result[key] for result in results], atol=1e-4)
+        for output, key in {"path_nodes": "node", "path_confidence": "confidence"}.items():
+            expected = [[level[key] for level in result["pred_levels"][::-1]] for result in results]
+            np.testing.assert_allclose(outputs[output][:, :-1], expected, atol=1e-4)
+    # The comparison would be empty if the rules never came into play.
+    if name != "stock_calibrated":
+        assert (outputs["leaf"] != outputs["probabilities"].argmax(axis=1)).any()
+    if inferencer.calibration:
+        assert 0 < (outputs["node"] == outputs["leaf"]).mean() < 1
+
+    results = inferencer(models.photos, batch_size=16)
+    answers = manual["predict"](file, [result["img_path"] for result in results])
+    assert answers["leaf"] == [result["pred_class_path"] for result in results]
+    assert answers.get("node", [None] * len(results)) == [result["pred_path"] for result in results]
+
+
+def test_sizes_that_the_pipeline_leaves_free_stay_free(models, manual, tmp_path):
+    changes = {"test_dataloader.dataset.pipeline": [PIPELINE[0], PIPELINE[-1]]}
+    checkpoint = edited(models.checkpoints["flat"], tmp_path / "flat.pth", changes)
+    assert main(["export", str(checkpoint)]) == 0
+    assert json.loads((tmp_path / "flat.json").read_text())["input"]["shape"] == [None, 3, None, None]
+    for result in HierarchicalInferencer(checkpoint)(sorted(models.photos.glob("*/0.png"))):
+        answers = manual["predict"](tmp_path / "flat.onnx", [result["img_path"]])
+        assert answers == {"leaf": [result["pred_class_path"]]}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [PIPELINE[0], dict(type="CutBanner", height=3), dict(type="Resize", scale=(9, 13), backend="pillow")],
+        [
+            PIPELINE[0],
+            dict(type="ResizeEdge", scale=19, edge="long"),
+            dict(type="CenterCrop", crop_size=(9, 17)),
+        ],
+        [PIPELINE[0], dict(type="EfficientNetCenterCrop", crop_size=12, crop_padding=5)],
+        [dict(type="LoadImageFromFile", to_float32=True), dict(type="Resize", scale=9, interpolation="area")],
+        [dict(type="LoadImageFromFile", color_type="grayscale"), dict(type="Resize", scale=9)],
+        [PIPELINE[0], dict(type="RandomGrayscale", prob=1.0, keep_channels=True)],
+        [dict(type="Resize", scale=9)],
+    ],
+)
+def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
+    changes = {
+        "test_dataloader.dataset.pipeline": [*steps, PIPELINE[-1]],
+        "model.data_preprocessor": dict(to_rgb=False),
+    }
+    trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
+    info = json.loads(json.dumps(manifest(trained, [], [])))
+    for file in models.photos.glob("*/*.png"):
+        assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())
+
+
+def test_an_unusual_transform_is_listed_as_it_is(models, tmp_path):
+    step = dict(type="ReflectPad", padding=2)
+    changes = {"test_dataloader.dataset.pipeline": [PIPELINE[0], step, PIPELINE[-1]]}
+    trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
+    assert manifest(trained, [], [])["steps"] == [{"op": "mmpretrain", "config": step}]
+
+
+@pytest.mark.parametrize("taken", ["model.onnx", "model.json"])
+def test_no_file_is_overwritten(models, tmp_path, capsys, taken):
+    (tmp_path / taken).write_text("mine")
+    assert main(["export", str(models.checkpoints["flat"]), "--out", str(tmp_path / "model.onnx")]) == 1
+    assert "already exists" in capsys.readouterr().err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_missing_package_is_named_with_the_remedy(models, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert main(["export", str(models.checkpoints["flat"])]) == 1
+    assert 'needs onnxscript. Run `pip install ".[export]"`' in capsys.readouterr().err
