@@ -82,8 +82,8 @@ def load_trained(
             f"{stored.path} holds no tree. `bilt-mm calibrate CONFIG CHECKPOINT --tree FILE` adds one."
         )
 
-    preprocessing = _preprocessing(cfg, outputs.tree, trusted)
     classifier = rebuilt_classifier(stored, cfg, outputs.tree, trusted)
+    preprocessing = _preprocessing(cfg, outputs.tree, trusted)
     calibration = calibration_of(classifier)
     fallback = Fallback.attach(classifier, calibration)
     fallback.verify(classifier)
@@ -105,8 +105,8 @@ def load_trained(
 
 def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
     loader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
-    if not (isinstance(cfg.get("model"), Mapping) and isinstance(loader, Mapping) and "dataset" in loader):
-        raise CheckpointError(f"The model's config lacks the model, or a test or val data set. {NAME_A_CONFIG}")
+    if not (isinstance(loader, Mapping) and "dataset" in loader):
+        raise CheckpointError(f"The model's config lacks a test or val data set. {NAME_A_CONFIG}")
     pipeline = for_inference(pipeline_of(loader["dataset"]), tree)
     if not trusted:
         vet(pipeline, TRANSFORMS)

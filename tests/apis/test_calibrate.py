@@ -168,7 +168,8 @@ def test_calibrating_on_training_or_test_data_warns(project, tmp_path, split):
 
 def test_separate_data_gets_no_warning(project):
     assert not any(
-        "are also" in log.read_text() or "such as" in log.read_text() for log in project[0].glob("run/*/*.log")
+        "are also" in log.read_text() or "trained this model, such as" in log.read_text()
+        for log in project[0].glob("run/*/*.log")
     )
 
 

@@ -122,7 +122,7 @@ def test_state_survives_safe_loading(name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 99}, "Upgrade"),
         ({"type": "ResNet"}, "not a registered"),
         ({"tensors": 3}, "damaged"),
     ],
