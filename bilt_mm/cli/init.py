@@ -13,8 +13,18 @@ from bilt_mm.files import atomic_path, require_new
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("photos", help="class folders, or train, val and test folders that hold them")
-    parser.add_argument("--tree", help="the taxonomy (default: the nesting of the folders)")
+    parser.add_argument("photos", help="class folders, or train, val and test folders, or pictures that --labels lists")
+    parser.add_argument("--labels", metavar="FILE", help="a table with a row for each picture, or COCO's JSON")
+    parser.add_argument(
+        "--label-options", nargs="+", action=DictAction, metavar="KEY=VALUE", help="how to read that table"
+    )
+    parser.add_argument(
+        "--group-by",
+        metavar="COLUMN",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        help="keep each camera, site or specimen in one split: a column of --labels, or 'folder'",
+    )
+    parser.add_argument("--tree", help="the taxonomy (default: the nesting of the folders, or the ranks of --labels)")
     parser.add_argument(
         "--tree-options",
         nargs="+",
@@ -35,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--out must end in .py, and {out} does not.")
     if args.epochs < 1 or (args.image_size is not None and args.image_size < 32):
         raise InputError("--epochs must be 1 or more, and --image-size 32 or more.")
-    project = plan_project(photos, args.tree, args.tree_options or {})
+    project = plan_project(photos, args.tree, args.tree_options or {}, args.labels, args.label_options, args.group_by)
     with atomic_path(out) as path:
         path.write_text(project.config(args.backbone, args.epochs, args.image_size), encoding="utf-8")
 

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     cfg = load_config(args.file, args.options)
     tree, reading = read_spec(config_tree_spec(cfg))
     print(describe(tree, max_lines), reading, sep="\n\n" * bool(reading))
-    splits = [split for split in ("train", "val", "test") if cfg.get(f"{split}_dataloader")]
+    splits = [split for split in ("train", "val", "calibration", "test") if cfg.get(f"{split}_dataloader")]
     reports = [coverage(tree, cfg[f"{split}_dataloader"].dataset) for split in splits]
     for split, report in zip(splits, reports, strict=True):
         print(f"\n{split}: {report.describe(shorten=not args.all)}")

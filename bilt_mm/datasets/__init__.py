@@ -6,6 +6,7 @@ from bilt_mm.datasets.fashion_mnist import FashionMNISTDataset
 from bilt_mm.datasets.folders import NestedFolderDataset
 from bilt_mm.datasets.held_out import HeldOutSplit
 from bilt_mm.datasets.hierarchical import HierarchicalDataset
+from bilt_mm.datasets.label_table import LabelTableDataset
 from bilt_mm.datasets.loading import LoadPicture
 from bilt_mm.datasets.safeguards import ReadableImages, ReseededWorkers
 from bilt_mm.datasets.split_lists import INaturalist2019Dataset, TieredImageNetHDataset
@@ -20,6 +21,7 @@ __all__ = [
     "HeldOutSplit",
     "HierarchicalDataset",
     "INaturalist2019Dataset",
+    "LabelTableDataset",
     "LoadPicture",
     "NestedFolderDataset",
     "ReadableImages",

@@ -12,7 +12,7 @@ from bilt_mm.datasets.wrapper import DatasetWrapper
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.labels import nested
 from bilt_mm.pictures.listing import IMAGE_SUFFIXES
-from bilt_mm.pictures.splitting import is_held_out
+from bilt_mm.pictures.splitting import group_ids, is_held_out
 
 
 @DATASETS.register_module()
@@ -21,6 +21,7 @@ class HeldOutSplit(DatasetWrapper):
 
     By "position", each class gives its exact share and keeps at least one image, but one image more or less
     reshuffles them all: that suits a published data set. By "image", a side depends on the image's content alone.
+    By "group", it depends on the ``group`` that the data set gives the image, such as its camera.
 
     Args:
         dataset: The data set, or its config.
@@ -30,7 +31,7 @@ class HeldOutSplit(DatasetWrapper):
         per_class: Instead, the number of images of each class to hold out.
         seed: Chooses the images at random; None takes each class's last ones.
         pipeline: If given, it takes the place of the wrapped data set's.
-        by: "position" or "image".
+        by: "position", "image" or "group".
         always: Unless by position, the ids that are held out whatever chance says, as ``bilt-mm init`` lists them.
         never: Those that never are.
     """
@@ -52,15 +53,20 @@ class HeldOutSplit(DatasetWrapper):
         share = 0.1 if fraction is None else fraction
         if not 0 < share < 1 or (per_class is not None and per_class < 1):
             raise InputError("HeldOutSplit needs a fraction between 0 and 1, or a per_class of 1 or more.")
-        if by not in ("position", "image"):
-            raise InputError(f"HeldOutSplit splits by 'position' or by 'image', not by {by!r}.")
+        if by not in ("position", "image", "group"):
+            raise InputError(f"HeldOutSplit splits by 'position', 'image' or 'group', not by {by!r}.")
         if by != "position" and (per_class is not None or seed is None):
             raise InputError(f"HeldOutSplit needs a fraction and a seed to split by {by}.")
         super().__init__(dataset, pipeline)
 
         placed = self._has_position() if by == "position" else np.zeros(len(self), dtype=bool)
         chosen = np.zeros(len(self), dtype=bool)
-        if not placed.all():
+        if by == "group":
+            groups = [self.get_data_info(index).get("group") for index in range(len(self))]
+            if None in groups:
+                raise InputError("HeldOutSplit cannot split by group: give the data set that it wraps a group_by.")
+            chosen = is_held_out(group_ids(groups), share, seed or 0, always, never)
+        elif not placed.all():
             ids = survey_of(self).ids
             if not len(ids):
                 raise InputError("HeldOutSplit cannot split by image: the data set's samples have no img_path or img.")

@@ -69,6 +69,11 @@ def match_classes(
     return matched
 
 
+def candidates(tree: Hierarchy, classes: Sequence[ClassKey]) -> list[list[int]]:
+    """The nodes that each class could be, as :func:`match_classes` looks them up."""
+    return list(map(_Index(tree).lookup, classes))
+
+
 def display_name(key: ClassKey) -> str:
     """A class key as text: a path becomes ``A/B``."""
     return "/".join(key) if isinstance(key, list | tuple) else str(key)

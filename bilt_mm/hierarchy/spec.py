@@ -1,5 +1,6 @@
 """What a config may pass as ``hierarchy=``."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,8 @@ def as_hierarchy(spec: HierarchySpec) -> Hierarchy:
 
     Args:
         spec: A tree; a built-in name; a file or folder; ``dict(file=..., **reader_options)``, where
-            ``path`` may stand for ``file``; ``dict(paths=[...])``; or what ``Hierarchy.to_dict`` returned.
+            ``path`` may stand for ``file``; ``dict(paths=[...])``, where the list may be JSON
+            text; or what ``Hierarchy.to_dict`` returned.
     """
     if isinstance(spec, Hierarchy):
         return spec
@@ -30,7 +32,8 @@ def as_hierarchy(spec: HierarchySpec) -> Hierarchy:
         if "format_version" in options:
             return Hierarchy.from_dict(options)
         if "paths" in options:
-            return Hierarchy.from_paths(**options)
+            paths = options.pop("paths")
+            return Hierarchy.from_paths(json.loads(paths) if isinstance(paths, str) else paths, **options)
         for key in ("file", "path"):
             if key in options:
                 return Hierarchy.from_file(options.pop(key), **options)

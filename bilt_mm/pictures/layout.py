@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.readers.folders import is_junk
-from bilt_mm.pictures.listing import image_folders
+from bilt_mm.pictures.listing import picture_names
 
 _SPLIT = re.compile(
     r"(?P<before>.*?)(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validation|validate|dev|eval|evaluation)"
@@ -44,7 +44,9 @@ def find_layout(photos: Path) -> Layout:
     subfolders = _with_pictures(top)
     splits = _splits_among(subfolders)
     if not splits:
-        return Layout({"train": top})
+        # One folder of loose pictures is no class.
+        is_wrapper = len(subfolders) == 1 and next(picture_names(top))[0]
+        return Layout({"train": subfolders[0] if is_wrapper else top})
     odd = [folder for folder in subfolders if folder not in splits and _has_classes(folder)]
     if odd or len(set(splits.values())) < len(splits):
         raise InputError(
@@ -90,7 +92,7 @@ def _paired(folders: list[Path]) -> list[Path]:
 
 def _unwrapped(folder: Path, split: str | None = None, to_the_end: bool = False) -> Path:
     """Below the folders that hold nothing but one other. Within a split, an only folder may also be its only class."""
-    while len(inner := _with_pictures(folder)) == 1 and next(image_folders(folder))[0] != folder:
+    while len(inner := _with_pictures(folder)) == 1 and next(picture_names(folder))[0]:
         repeats = (split_named(inner[0].name) or [""])[0] == split
         if not (to_the_end or repeats or (split is None and _with_pictures(inner[0]))):
             break
@@ -104,4 +106,4 @@ def _has_classes(folder: Path) -> bool:
 
 def _with_pictures(folder: Path) -> list[Path]:
     subfolders = sorted(path for path in folder.iterdir() if path.is_dir() and not is_junk(path.name))
-    return [subfolder for subfolder in subfolders if next(image_folders(subfolder), None)]
+    return [subfolder for subfolder in subfolders if next(picture_names(subfolder), None)]

@@ -20,19 +20,31 @@ def image_folders(
 
     ``others`` counts the remaining files by suffix.
     """
-    real = folder.resolve()
-    if real in _above:
-        raise InputError(f"{folder} links back to a folder that holds it. Remove the link.")
+    for inner, names in picture_names(folder, others):
+        yield folder / inner, [folder / inner / name for name in names]
+
+
+def picture_names(
+    root: Path, others: Counter[str] | None = None, inner: str = "", above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, list[str]]]:
+    """The same as text, which takes a fraction of the time: each folder as ``a/b/``, and the names in it."""
+    folder = os.path.join(root, inner)
+    real, known = os.path.realpath(folder), picture_suffixes()
+    if real in above:
+        raise InputError(f"{Path(folder)} links back to a folder that holds it. Remove the link.")
+    names, subfolders = [], []
     with os.scandir(folder) as scan:
-        entries = sorted((entry.name, entry.is_dir()) for entry in scan if not is_junk(entry.name))
-    suffixes = {name: os.path.splitext(name)[1].lower() for name, is_dir in entries if not is_dir}
-    if others is not None:
-        others.update(suffix or "no suffix" for suffix in suffixes.values() if suffix not in picture_suffixes())
-    if images := [folder / name for name, suffix in suffixes.items() if suffix in picture_suffixes()]:
-        yield folder, images
-    for name, is_dir in entries:
-        if is_dir:
-            yield from image_folders(folder / name, (*_above, real), others=others)
+        for entry in (entry for entry in scan if not is_junk(entry.name)):
+            if entry.is_dir():
+                subfolders.append(entry.name)
+            elif (suffix := os.path.splitext(entry.name)[1].lower()) in known:
+                names.append(entry.name)
+            elif others is not None:
+                others[suffix or "no suffix"] += 1
+    if names:
+        yield inner, sorted(names)
+    for name in sorted(subfolders):
+        yield from picture_names(root, others, f"{inner}{name}/", (*above, real))
 
 
 def describe_others(others: Counter[str]) -> str:

@@ -1,10 +1,17 @@
 """Holding pictures out by their own id, so that adding or removing others moves none."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
 
 from bilt_mm.errors import InputError
+from bilt_mm.pictures.survey import content_id
+
+# Costs for a class: to have nothing held out; to keep no group for a later split; to keep none for training.
+_UNTESTED, _SPENT, _UNTRAINED = 0.15, 0.2, 1e6
+# A lesser gain is not worth an id in the config.
+_CLEAR_GAIN, _ROUNDS = 0.002, 5
 
 
 def draws(ids: np.ndarray, seed: int) -> np.ndarray:
@@ -35,7 +42,61 @@ def exceptions(ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int) 
         held[members[len(members) // 2 :]] = False
     if not held.any() and len(largest := max(classes, key=len)) > 1:
         held[largest[0]] = True
-    moved = {"always": held & (chance >= fraction), "never": ~held & (chance < fraction)}
+    return _pinned(ids, held, chance < fraction)
+
+
+def group_ids(groups: Iterable[object]) -> np.ndarray:
+    """An id for each name."""
+    id_of = functools.cache(lambda name: content_id(f"group {name}".encode(errors="backslashreplace")))
+    return np.array(list(map(id_of, groups)), np.int64)
+
+
+def group_exceptions(
+    ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int, later_splits: int = 0
+) -> dict[str, str]:
+    """``always`` and ``never`` with which each class is held out as near to ``fraction`` as its groups allow.
+
+    From where chance puts them, groups change sides one by one while that clearly lowers the sum over the classes of
+    (share held out − fraction)². A class is never held out whole, and if it can, it keeps a group for each of
+    ``later_splits``.
+    """
+    groups, group_of = np.unique(ids, return_inverse=True)
+    classes, class_of = np.unique(labels, return_inverse=True)
+    pairs, sizes = np.unique(group_of * len(classes) + class_of, return_counts=True)
+    owners, members = np.divmod(pairs, len(classes))
+    starts, shares = np.searchsorted(owners, np.arange(len(groups) + 1)), sizes / np.bincount(class_of)[members]
+    by_chance = draws(groups, seed) < fraction
+    held, totals = by_chance.copy(), np.bincount(members)
+    out = np.bincount(members, shares * held[owners], len(classes))
+    kept = totals - np.bincount(members, held[owners], len(classes))
+
+    def cost(share: np.ndarray, left: np.ndarray, total: np.ndarray) -> float:
+        untested, spent = left == total, (left <= later_splits) & (left < total)
+        return float(((share - fraction) ** 2 + _UNTESTED * untested + _SPENT * spent + _UNTRAINED * (left == 0)).sum())
+
+    def gain(group: int, move: bool = False) -> float:
+        rows, sign = slice(starts[group], starts[group + 1]), -1 if held[group] else 1
+        own = members[rows]
+        after = out[own] + sign * shares[rows], kept[own] - sign
+        saved = cost(out[own], kept[own], totals[own]) - cost(*after, totals[own])
+        if move:
+            (out[own], kept[own]), held[group] = after, not held[group]
+        return saved
+
+    for _ in range(_ROUNDS):
+        gains = np.array([gain(group) for group in range(len(groups))])
+        for group in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _CLEAR_GAIN)]:
+            if gain(group) > _CLEAR_GAIN:
+                gain(group, move=True)
+        if gains.max() <= _CLEAR_GAIN:
+            break
+    if not held.any() and gain(best := max(range(len(groups)), key=gain)) > -_UNTRAINED / 2:
+        held[best] = True
+    return _pinned(groups, held, by_chance)
+
+
+def _pinned(ids: np.ndarray, held: np.ndarray, by_chance: np.ndarray) -> dict[str, str]:
+    moved = {"always": held & ~by_chance, "never": ~held & by_chance}
     return {name: as_text(ids[rows]) for name, rows in moved.items() if rows.any()}
 
 
