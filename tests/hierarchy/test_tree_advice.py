@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 from mmengine.config import DictAction
-from tree_files import brief, shown, write
+from tree_files import brief, paths, records, shown, write
 
 from bilt_mm import Hierarchy
 from bilt_mm.errors import HierarchyError
@@ -45,6 +45,31 @@ DOUBTS = [
     ("t.json", {"x": ["A", "P"], "y": ["A", "P"], "z": ["B", "R"]}, ["A/P/x A/P/y B/R/z", "x/A x/P y/A y/P z/B z/R"]),
     ("t.json", [{"name": "A", "below": [{"name": "x"}]}, {"name": "b"}], ["A/x b"]),
     ("t.json", [{"de": "Tier", "en": "animal", "children": ["x"]}, {"de": "b", "en": "b"}], ["Tier/x b", "animal/x b"]),
+    ("t.csv", "A,,\n,P,\n,,x\nB,,", ["A/P/x B", "A (unranked P)/P (unranked x)/(unranked x)/x B"]),
+    ("t.txt", "A__x\nA__y\nB__z", [AB, "A__x A__y B__z"]),
+    ("t.json", ["A___x", "A___y", "B___z"], [AB, "A___x A___y B___z"]),
+    ("t.json", {"0": "A:x", "1": "B:y"}, ["A/x B/y", "A:x B:y"]),
+    ("t.json", {"0": ["A", "x"], "1": ["B", "y"]}, ["A/x B/y", "0/A 0/x 1/B 1/y"]),
+    ("t.json", records("id name kinds", (1, "A", [2]), (2, "x", []), (3, "b", [])), ["A/x b"]),
+    *(
+        ("t.txt", f"{heading.format('A')}\nx\ny\n{gap}{heading.format('B')}\nz", [AB, flat])
+        for heading, gap, flat in [
+            ("{}", "\n", "A x y B z"),
+            ("{}:", "", "A: x y B: z"),
+            ("[{}]", "\n", "[A] x y [B] z"),
+            ("{}\n---", "\n", "A --- x y B z"),
+        ]
+    ),
+    (
+        "t.txt",
+        "n0000007 2 owl\nn0000009 1 fox\nn0000004 3 jay",
+        ["fox owl jay", "n0000007 2 owl n0000009 1 fox n0000004 3 jay"],
+    ),
+    (
+        "t.txt",
+        "owl, Strix\nfox, Vulpes\njay",
+        ["fox/Vulpes jay", "owl/Strix fox/Vulpes jay", "owl, Strix fox, Vulpes jay"],
+    ),
     ("t.xlsx", {"Read me": [["hello"]], "2024": HEADED}, ["hello", AB]),
 ]
 
@@ -71,6 +96,65 @@ def test_each_offer_gives_the_tree_that_it_promises(tmp_path, name, content, exp
     for offer, tree in zip(offers, trees, strict=True):
         assert tree.num_classes == int(offer["count"])
         assert offer["example"] in [shown_path(tree, leaf) for leaf in range(tree.num_classes)]
+
+
+CLOTHES = [("Tops", "T-shirt/top"), ("Tops", "Coat"), ("Shoes", "Sandal"), ("Shoes", "Boot")]
+JETS = [("Navy", "F/A-18"), ("Navy", "F/A-22"), ("Army", "CH-47"), ("Army", "UH-60"), ("Army", "AH-64")]
+FLAT = [("F/A-18",), ("F/A-22",), ("F-16A/B",), ("C-130",)]
+SPEEDS = [("limit 20 km/h",), ("limit 30 km/h",), ("limit 20 km/h ends",), ("stop",)]
+WITH_INDEX = {
+    "map.json": lambda texts: dict(enumerate(texts)),
+    "inverse.json": lambda texts: {text: index for index, text in enumerate(texts)},
+    "lines.txt": lambda texts: "\n".join(f"{text} {index}" for index, text in enumerate(texts)),
+    "tabs.txt": lambda texts: "\n".join(f"{text}\t{index}" for index, text in enumerate(texts)),
+    "table.csv": lambda texts: "\n".join(["id,path", *(f"{index},{text}" for index, text in enumerate(texts))]),
+}
+
+
+@pytest.mark.parametrize("name", WITH_INDEX)
+@pytest.mark.parametrize("meant", [CLOTHES, JETS, FLAT, SPEEDS], ids=brief)
+def test_a_slash_within_a_name_is_never_guessed_at(tmp_path, name, meant):
+    file = write(tmp_path / name, WITH_INDEX[name](list(map("/".join, meant))))
+    with pytest.raises(HierarchyError, match="part of a name") as error:
+        Hierarchy.from_file(file)
+    offers = [on_the_command_line(offer["options"]) for offer in OFFER.finditer(str(error.value))]
+    assert meant in [paths(Hierarchy.from_file(file, **options)) for options in offers]
+
+
+@pytest.mark.parametrize("name", WITH_INDEX)
+def test_slash_paths_may_be_ragged(tmp_path, name):
+    texts = ["Tops/Coat", "Tops/Vest", "Shoes/Boots/Chelsea", "Shoes/Boots/Wader", "Shoes/Sandal", "Bag"]
+    tree = Hierarchy.from_file(write(tmp_path / name, WITH_INDEX[name](texts)))
+    assert paths(tree) == [tuple(text.split("/")) for text in texts]
+
+
+# The file, its tree as it is read, and its tree once the warning's advice is followed.
+HINTS = [
+    ("t.txt", "A.x\nA.y\nB.z", "A.x; A.y; B.z", "A > x; A > y; B > z"),
+    ("t.csv", "id,name\n1,A - x\n0,A - y\n2,B - z", "A - y; A - x; B - z", "A > y; A > x; B > z"),
+    ("t.txt", "ant\nbee\n\ncod\neel", "ant; bee; cod; eel", "ant > bee; cod > eel"),
+    ("t.txt", "A/x 40\nA/y 70\nB/z 9", "A > x 40; A > y 70; B > z 9", "A > x; A > y; B > z"),
+    (
+        "t.txt",
+        "Top/Tee/top\nTop/Coat\nHat/Fez",
+        "Top > Tee > top; Top > Coat; Hat > Fez",
+        "Top > Tee/top; Top > Coat; Hat > Fez",
+    ),
+    ("t.json", {"0": ["A", "x"], "1": ["b"]}, "0 > A; 0 > x; 1 > b", "A > x; b"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "as_read", "as_advised"), HINTS, ids=brief)
+def test_a_warning_gives_the_other_reading_and_can_be_silenced(tmp_path, recwarn, name, content, as_read, as_advised):
+    def read(typed=""):
+        tree = Hierarchy.from_file(write(tmp_path / name, content), **on_the_command_line(typed) if typed else {})
+        return "; ".join(map(" > ".join, paths(tree)))
+
+    assert read() == as_read
+    message = str(recwarn.pop().message)
+    assert read(re.search(rf"give (({OPTION} ?)+);", message)[1]) == as_advised
+    assert read(re.search(rf"({OPTION}) silences", message)[1]) == as_read
+    assert not recwarn
 
 
 def test_readings_that_agree_need_no_choice(tmp_path):

@@ -1,6 +1,7 @@
 """The kinds of file that people have, each read without options, or refused with the cause."""
 
 import json
+import re
 import sys
 import tracemalloc
 import warnings
@@ -8,23 +9,19 @@ import warnings
 import openpyxl
 import pytest
 from openpyxl.styles import Alignment
-from tree_files import brief, paths, shown, write
+from tree_files import brief, paths, records, shown, write
 
 from bilt_mm import Hierarchy
 from bilt_mm.cli import main
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.readers import read_tree_file
 from bilt_mm.hierarchy.readers.cells import iter_rows, read_rows
-from bilt_mm.hierarchy.readers.rank_order import order_ranks
+from bilt_mm.hierarchy.readers.rank_order import Grid
 from bilt_mm.hierarchy.readers.source import Source
 
 AB = "A/x A/y B/z"
 BY_INDEX = "A/y B/z A/x"
 DEEP = "A/P/w A/P/x A/Q/y B/R/z"
-
-
-def records(keys, *rows):
-    return [dict(zip(keys.split(), row, strict=True)) for row in rows]
 
 
 TABLES = [
@@ -56,7 +53,6 @@ TABLES = [
     ("file,group,class,split\n1.jpg,A,x,train\n2.jpg,A,x,val\n3.jpg,A,y,val\n4.jpg,B,z,val", AB),
     ("type,name\ntype,x\ntype,y\nB,z", "type/x type/y B/z"),
     ("group,variety\nA,x\nA,y\nB,x\nB,y\nC,x\nC,y\nD,x\nD,y", "A/x A/y B/x B/y C/x C/y D/x D/y"),
-    ("A,,\n,P,\n,,w\n,,x\nB,,\n,z,", "A/P/w A/P/x B/z"),
     ("| group | class |\n|---|:--|\n| A | x |\n| A | y |\n| B | z |", AB),
 ]
 LINES = [
@@ -67,7 +63,6 @@ LINES = [
     ("2 - A > x\n0 - A > y\n1 - B > z", AB),
     ("A > 1\nA > 0\nB > 2", "A/1 A/0 B/2"),
     ("A/size 1\nA/size 2\nB/jet 737", "A/size 1 A/size 2 B/jet 737"),
-    ("A___x\nA___y, w\nB___z", "A/x A/y, w B/z"),
     ("1 owl\n0 red fox\n2 jay", "red fox owl jay"),
     ("n0000011 owl, barn owl\nn0000007 fox", "owl, barn owl fox"),
     ("{0: 'owl',\n 1: 'fox'}", "owl fox"),
@@ -97,12 +92,10 @@ DOCUMENTS = [
     ({"3": "A > x", "1": "A > y", "2": "B > z"}, BY_INDEX),
     ({"2": ["A", "x"], "0": ["A", "y"], "1": ["B", "z"]}, BY_INDEX),
     ({"A/x": 2, "A/y": 0, "B/z": 1}, BY_INDEX),
-    ({"1": ["w", "x"], "2": ["y", "z"]}, "1/w 1/x 2/y 2/z"),
     ({"0": ["n0005", "crane"], "1": ["n0007", "owl"], "2": ["n0009", "crane"]}, "crane (0) owl crane (2)"),
     ([["A", "x", 2], ["A", "y", 0], ["B", "z", 1]], BY_INDEX),
     ([["group", "class"], ["A", "x"], ["A", "y"], ["B", "z"]], AB),
     ([["L0-1", "L1-1"], ["L0-2", "L1-2"]], "L0-1/L1-1 L0-2/L1-2"),
-    (["A__x", "A__y", "B__z"], AB),
     ({"architectures": ["ViT"], "id2label": {"1": "fox", "0": "owl"}}, "owl fox"),
     ({"version": 2, "taxonomy": {"A": ["x", "y"], "B": ["z"]}}, AB),
     ({"items": [{"name": "x"}], "tools": [{"name": "y"}]}, "items/x tools/y"),
@@ -128,8 +121,7 @@ OTHERS = [
         '<View><Image name="i"/><Choices toName="i"><Choice value="x"/><Choice value="y"/></Choices></View>',
         "x y",
     ),
-    ("t.xml", '<t><hall name="A"><item>x</item><note>n</note><loaf name="y"/></hall><hall name="b"/></t>', "A/x A/y b"),
-    ("t.xml", "<t><n><name>A</name><sub><n><name>x</name></n></sub></n><n><name>b</name></n></t>", "A/x b"),
+    ("t.xml", '<t><hall name="A"><loaf name="x"/><loaf name="y"/></hall><hall name="b"/></t>', "A/x A/y b"),
     ("t.xlsx", {"S": [["Title"], [], ["id", "group", "class"], [2, "A", "x"], [0, "A", "y"], [1, "B", "z"]]}, BY_INDEX),
     ("t.xlsx", {"S": [["parent", "child"], ["A", "x"], ["A", "y"], ["B", "z"]]}, AB),
     ("t.xlsx", {"S": [["A"], [None, "x"], [None, "y"], ["B"], [None, "z"]]}, AB),
@@ -163,7 +155,13 @@ REFUSED = [
     ("t.xml", '<!DOCTYPE t [<!ENTITY a "b">]><t/>', "entities"),
     ("t.xml", '<t><n name="A"></t>', "not valid XML"),
     ("t.xml", '<n name="a">' * 5000 + "</n>" * 5000, "limit of 64"),
-    ("t.xml", "<t><row><group>A</group><class>x</class></row></t>", "fields of a record"),
+    ("t.xml", "<t><row><group>A</group><class>x</class></row></t>", "named by an attribute"),
+    ("t.xml", '<t><hall name="A"><item>x</item><loaf name="y"/></hall></t>', "hold nothing else"),
+    ("t.txt", "data\n  train\n    cat\n    dog\n  val\n    cat\n    dog", "splits of a data set"),
+    ("t.txt", "item {\n  id: 1\n  name: 'cat'\n}\nitem {\n  id: 2\n  name: 'dog'\n}", "markup"),
+    ("t.txt", "graph TD\n  all --> A\n  all --> B\n  A --> x\n  A --> y", "markup"),
+    ("t.txt", "1. A\n   a. x\n   b. y\n2. B\n   a. z", "markup"),
+    ("t.txt", "a/1.dcm 0\na/2.dcm 0\nb/3.dcm 1", "picture files"),
     ("t.xlsx", {}, "empty"),
 ]
 
@@ -190,9 +188,15 @@ def test_the_shared_cases(shared_data):
         if case["paths"] is None:
             with pytest.raises(HierarchyError, match="picture"):
                 Hierarchy.from_file(file)
-        else:
-            arrange = list if case["ordered"] else sorted
-            assert arrange(paths(Hierarchy.from_file(file))) == arrange(map(tuple, case["paths"])), file
+            continue
+        options = {}
+        if joiner := re.search(r"__+", file.read_text()):
+            assert not case["must_read"]
+            options = {"separator": joiner[0]}
+            with pytest.raises(HierarchyError, match=f"Give separator='{joiner[0]}' for"):
+                Hierarchy.from_file(file)
+        arrange = list if case["ordered"] else sorted
+        assert arrange(paths(Hierarchy.from_file(file, **options))) == arrange(map(tuple, case["paths"])), file
 
 
 @pytest.mark.parametrize(
@@ -203,10 +207,9 @@ def test_the_shared_cases(shared_data):
         ("t.csv", "id,class_id,group,class\n1,2,A,x\n2,0,A,y\n3,1,B,z", {}, ("2",)),
         ("t.csv", "id,group,class\n2.0,A,x\n0.0,A,y\n1.0,B,z", {}, ("2",)),
         ("t.csv", "Unnamed: 0,group,class\n1,A,x\n2,A,y\n3,B,z", {}, None),
-        ("t.csv", "id,group,class\n2,A,x\n0,A,y\n1,B,z", {"columns": [1, 2]}, ("2",)),
-        ("t.csv", "id,group,class\n2,A,x\n0,A,1\n1,B,z", {"columns": [1, 2]}, None),
+        ("t.csv", "id,group,class\n2,A,x\n0,A,y\n1,B,z", {"columns": [1, 2]}, None),
+        ("t.txt", "A__x\nA__y\nB__z", {"separator": "__"}, ("A__x",)),
         ("t.json", {"categories": records("id name", (7, "x"), (3, "y"))}, {}, ("7",)),
-        ("t.txt", "A__x\nA__y\nB__z", {}, ("A__x",)),
         ("t.json", {"0": "A__x", "1": "A__y", "2": "B__z"}, {}, ("0", "A__x")),
     ],
     ids=brief,
@@ -236,12 +239,6 @@ def test_groups_with_two_parents_get_one_warning_at_every_reading(tmp_path):
         assert all(part in message for part in ('"A > P"', '"Aa > P"', "1 more"))
     assert not warnings_of(file, check_names=False)
     assert not warnings_of(write(tmp_path / "t.csv", "order,family,species\nA,A,other\nA,Q,other\nB,,other"))
-
-
-def test_names_that_may_join_ranks_get_a_hint_that_works(tmp_path):
-    file = write(tmp_path / "t.txt", "A.x\nA.y\nB.z")
-    assert "separator='.'" in warnings_of(file)[0]
-    assert shown(Hierarchy.from_file(file, separator=".")) == AB
 
 
 def test_the_reading_is_described(tmp_path, capsys):
@@ -304,4 +301,4 @@ def test_rows_are_streamed(tmp_path):
 )
 def test_ranks_are_ordered_by_nesting_and_headings(header, rows, order):
     cells = [tuple(letter.strip("_") for letter in row) for row in rows.split()]
-    assert order_ranks(tuple(header.split()), cells, range(len(order))) == order
+    assert Grid(tuple(header.split()), cells).ordered(range(len(order))) == order

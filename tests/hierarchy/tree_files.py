@@ -21,6 +21,10 @@ def write(path, content):
     return path
 
 
+def records(keys, *rows):
+    return [dict(zip(keys.split(), row, strict=True)) for row in rows]
+
+
 def paths(tree):
     return [tree.path(leaf) for leaf in range(tree.num_classes)]
 

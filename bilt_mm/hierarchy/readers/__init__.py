@@ -141,7 +141,8 @@ def _attempt(path: str | os.PathLike[str], options: Options, quiet: bool = False
     if checked and isinstance(read, Hierarchy):
         levels_are_given = not {"format", "columns", "separator", "children_key"}.isdisjoint(options)
         plausibility.refuse_implausible(source, read, format, levels_are_given)
-        plausibility.warn_of_joined_ranks(source, read)
+        if not levels_are_given:
+            plausibility.warn_of_joined_names(source, read)
     tree = _selected(source, read, *map(options.get, ("classes", "first_classes", "names", "multiple_parents")))
     if checked and isinstance(read, Graph):
         plausibility.refuse_implausible(source, tree, format, levels_are_given=True)
@@ -197,6 +198,8 @@ def _read(source: Source, given: Options) -> tuple[str, Hierarchy | Graph]:
         raise source.error(f"There is no option {unknown[0]}=. The options are {', '.join(known)}.")
     if format not in (None, *FORMATS):
         raise source.error(f"There is no format={format!r}. The formats are {', '.join(FORMATS)}.")
+    if type(max_levels := options.get("max_levels", 1)) is not int or max_levels < 1:
+        raise source.error(f"max_levels={max_levels!r} must be a number from 1.")
     format = format or detect_format(source, options)
     own = _options_of(FORMATS[format])
     if foreign := [name for name in options if name not in own]:
@@ -210,7 +213,9 @@ def _read(source: Source, given: Options) -> tuple[str, Hierarchy | Graph]:
 def _options_of(reader: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(reader).parameters.values()
     own = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    return own + _options_of(tree_of_rows) if reader in (read_json, read_yaml) else own
+    if reader in (read_json, read_yaml):
+        return [*own, "direction", *_options_of(tree_of_rows)]
+    return list(dict.fromkeys(own + _options_of(tree_of_rows))) if reader is read_table else own
 
 
 Hierarchy._read = read_hierarchy

@@ -1,18 +1,18 @@
 """Telling a table's ranks from its ids, counts and notes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, permutations
-from operator import eq
+from itertools import combinations
 from typing import Any
 
-from bilt_mm.hierarchy.readers import headings, values
+from bilt_mm.hierarchy.readers import headings, separators, values
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
 from bilt_mm.hierarchy.readers.rank_order import Grid
 from bilt_mm.hierarchy.readers.source import Source
 
 # With fewer rows than this, a rank that splits no group is nothing unusual.
 _MANY_ROWS = 8
+# Words that head a class index, and not only a rank.
+_INDEX_WORDS = {"index", "idx", "class", "label", "category", "fine"}
 
 
 @dataclass
@@ -22,41 +22,6 @@ class Layout:
     ranks: list[int]
     aliases: list[int] = field(default_factory=list)
     index: int | None = None
-
-
-def evident_ids(header: Row, rows: Rows, ranks: Sequence[int]) -> list[int]:
-    """The other columns that hold an id for each class, none of which is also a name."""
-    grid = Grid(header, rows.values())
-    ids = [
-        at
-        for at, cells in enumerate(grid.cells)
-        if at not in ranks
-        and (headings.names_identifier(grid.heading(at)) or _counts_rows(grid, at) or (not header and at == 0))
-        and values.mostly(lambda text: any(map(str.isdigit, text)) and not values.PICTURE.fullmatch(text), cells)
-        and all(set(cells).isdisjoint(filter(None, grid.cells[rank])) for rank in ranks)
-    ]
-    return _class_ids(grid, ids, ranks)
-
-
-def _counts_rows(grid: Grid, at: int) -> bool:
-    return not grid.repeats(at) and values.are_indices(grid.cells[at])
-
-
-def _class_ids(grid: Grid, ids: list[int], ranks: Sequence[int]) -> list[int]:
-    """Those of ``ids`` that name a class. Two columns of numbers would contradict each other, so one is kept."""
-    kept = []
-    for at in ids:
-        named = {row for row in zip(*(grid.cells[other] for other in [at, *ranks]), strict=True) if row[0]}
-        # Data frames save their row numbers under no heading, from 0 or 1 whatever the labels are.
-        is_row_number = (
-            grid.header and headings.words(grid.heading(at)) in ([], ["unnamed"]) and grid.heading(at) != "#"
-        )
-        if len(named) == len({row[0] for row in named}) and not is_row_number:
-            kept.append(at)
-    numbers = [at for at in kept if values.are_numbers(grid.cells[at])]
-    telling = {"index", "idx", "class", "label", "category", "fine"}
-    best = max(numbers, key=lambda at: len(telling.intersection(headings.words(grid.heading(at)))), default=None)
-    return [at for at in kept if at == best or at not in numbers]
 
 
 class Roles:
@@ -76,7 +41,7 @@ class Roles:
         columns = sorted(used + empty)
         if len(columns) < 2:
             return self._with_ids(columns)
-        columns = [at for at in columns if not headings.names_own_rank(grid.heading(at), grid.cells[at])]
+        columns = [at for at in columns if not self._restates_name(at)]
         files = [at for at in columns if values.mostly(values.PICTURE.fullmatch, grid.cells[at])]
         plain = [at for at in columns if at not in files and not headings.names_remark(grid.heading(at))]
         lists_pictures = bool(files) and grid.count(*plain) < grid.count(*columns)
@@ -89,15 +54,26 @@ class Roles:
         ranks = [at for at in columns if at not in self.ids]
         if whole := self._path_column(ranks):
             return self._with_ids(whole)
-        if files and (lists_pictures or self._splits(self.ids, ranks)):
+        splitting = self._splits(self.ids, ranks)
+        if files and (lists_pictures or splitting):
             self.ids = []
             if len(ranks) < 2:
                 return Layout(files)  # for the check behind all readers to refuse
             if not grid.is_chain(grid.ordered(ranks)):
                 raise self._doubt(files[0], "the table has a row for each picture", self._likely(ranks))
-        elif splitting := self._splits(self.ids, ranks):
+        elif splitting:
             ranks = self._with_leaves(ranks, splitting[-1])
         return self._with_ids(self._ordered(ranks))
+
+    def _restates_name(self, at: int) -> bool:
+        """Darwin Core gives the rank and the epithet of the scientific name columns of their own."""
+        grid = self.grid
+        is_epithet = "epithet" in headings.words(grid.heading(at)) and self._scientific_name() is not None
+        return is_epithet or headings.names_own_rank(grid.heading(at), grid.cells[at])
+
+    def _scientific_name(self) -> int | None:
+        named = (["scientific", "name"], ["sci", "name"])
+        return next((at for at, text in enumerate(self.grid.header) if headings.words(text) in named), None)
 
     def _find_ids(self, columns: list[int]) -> list[int]:
         grid = self.grid
@@ -105,18 +81,26 @@ class Roles:
 
         def is_id(at: int) -> bool:
             heading, cells = grid.heading(at), grid.cells[at]
-            if headings.names_lineage(heading) and values.path_separator(cells):
+            if self._holds_lineages(at):
                 return False
             if headings.names_identifier(heading):
                 return True
             if at in texts or not texts or "" in cells:
                 return False
-            if at < texts[0] and not grid.repeats(at) and not headings.names_rank(heading):
+            is_rank, are_codes = headings.names_rank(heading), values.are_codes(cells)
+            if at < texts[0] and not grid.repeats(at) and (are_codes or not is_rank):
                 return grid.height > 2 or bool(grid.header) or self.index is not None
-            # Numbers that only restate a column of names, or all of them.
-            return (grid.height > 2 and grid.count(at) > 1 and values.are_indices(cells)) and any(
-                grid.count(at) == grid.count(*names) == grid.count(at, *names)
-                for names in [texts, *([text] for text in texts)]
+            # Under "model", and in "group,class", numbers are names.
+            if is_rank and (
+                _INDEX_WORDS.isdisjoint(headings.words(heading))
+                or all(headings.names_top_rank(grid.heading(text)) for text in texts)
+            ):
+                return False
+            are_indices = grid.height > 2 and grid.count(at) > 1 and values.are_indices(cells)
+            # Ids only restate the names. Where nothing heads them, a group has an id only if the class has one.
+            singles = [[text] for text in texts] if grid.header or len(columns) > len(texts) + 1 else []
+            return (are_indices or (are_codes and self.index is not None)) and any(
+                grid.count(at) == grid.count(*names) == grid.count(at, *names) for names in [texts, *singles]
             )
 
         ids = list(filter(is_id, columns))
@@ -126,19 +110,19 @@ class Roles:
         )
         return [] if only_names else ids
 
+    def _holds_lineages(self, at: int) -> bool:
+        marks = separators.SEPARATORS + separators.NAME_MARKS
+        return headings.names_lineage(self.grid.heading(at)) and bool(separators.held_mark(self.grid.cells[at], marks))
+
     def _path_column(self, ranks: list[int]) -> list[int]:
-        """The column that holds whole paths, if one does, and then any column of the classes below them."""
+        """The column of whole paths, if there is one, and then the classes' column if the paths end above them."""
         grid = self.grid
         for at in ranks:
-            if mark := values.path_separator(grid.cells[at]):
-                ends = [values.split_path(text, mark)[-1] for text in grid.cells[at]]
-                copies = [other for other in ranks if 2 * sum(map(eq, grid.cells[other], ends)) > grid.height]
-                if headings.names_lineage(grid.heading(at)) or copies:
-                    others = [other for other in ranks if other != at and other not in copies]
-                    below = [other for other in others if not grid.repeats(other) or self._splits([other], [at])]
-                    if len(below) < len(ranks) - 1 and not self._splits(below, [at]):
-                        return [at]
-                    return [at, *below] if len(below) < 2 else []
+            cells, others = grid.cells[at], [other for other in ranks if other != at]
+            if self._holds_lineages(at) or separators.held_mark(cells, shared=True):
+                ends = [other for other in others if 2 * sum(map(str.endswith, cells, grid.cells[other])) > grid.height]
+                if (ends or self._holds_lineages(at)) and not self._splits(others, [at]):
+                    return [at, *others] if len(others) == 1 and not ends else [at]
         return []
 
     def _splits(self, columns: list[int], ranks: list[int]) -> list[int]:
@@ -199,18 +183,15 @@ class Roles:
         if grid.is_chain(order) and (leaf_first or all(headings.names_rank(grid.heading(at)) for at in kept)):
             return order
         moved = next((at for at, place in zip(order, kept, strict=True) if at != place), ranks[0])
-        raise self._doubt(moved, "the columns do not run from coarse to fine", self._likely(ranks))
+        orders = [order for order in self._likely(ranks) if len(order) > 1]
+        raise self._doubt(moved, "the columns do not run from coarse to fine", orders)
 
     def _informative(self, ranks: list[int]) -> list[int]:
-        """Without the columns that are empty or constant, or that repeat another or its end."""
-        grid, kept = self.grid, []
-        has_binomials = "scientificname" in map(headings.loosely, grid.header)
-        for at in ranks:
-            constant = grid.count(at) == 1 and not (grid.cells[at][0] and headings.names_rank(grid.heading(at)))
-            if not (constant or (has_binomials and "epithet" in headings.words(grid.heading(at)))):
-                kept.append(at)
-        copies = {at for at, other in permutations(kept, 2) if at > other and grid.cells[at] == grid.cells[other]}
-        return [at for at in kept if at not in copies] or ranks
+        """Without the columns that are empty or constant, or that repeat another."""
+        grid = self.grid
+        firsts = {grid.cells[at]: at for at in reversed(ranks)}.values()
+        is_rank = {at: any(grid.cells[at]) and headings.names_rank(grid.heading(at)) for at in firsts}
+        return [at for at in sorted(firsts) if grid.count(at) > 1 or is_rank[at]] or ranks
 
     def _ends_idly(self, ranks: list[int]) -> bool:
         """Whether the last column may be a count, a second name or a trait."""
@@ -227,16 +208,34 @@ class Roles:
         return counts or idle or (paths > 2 and grid.repeats(last)) or headings.names_rank(grid.heading(before))
 
     def _with_ids(self, ranks: list[int]) -> Layout:
-        ids = _class_ids(self.grid, [at for at in self.ids if at not in ranks], ranks)
+        ids = self._class_ids(ranks)
         index = self.index
         if index is None and not self.taken:
             distinct = (at for at in ids if self.grid.count(at) == self.grid.count(*ranks))
             index = next((at for at in distinct if values.are_indices(self.grid.cells[at])), None)
         return Layout(ranks, [*self.taken, *ids], index)
 
+    def _class_ids(self, ranks: list[int]) -> list[int]:
+        """The ids that name a class. Two columns of numbers would contradict each other, so one is kept."""
+        grid, kept = self.grid, []
+        for at in self.ids:
+            named = {row for row in zip(*(grid.cells[other] for other in [at, *ranks]), strict=True) if row[0]}
+            # Data frames save their row numbers under no heading, from 0 or 1 whatever the labels are.
+            is_row_number = grid.header and headings.words(grid.heading(at).replace("#", "id")) in ([], ["unnamed"])
+            if at not in ranks and len(named) == len({row[0] for row in named}) and not is_row_number:
+                kept.append(at)
+        numbers = list(filter(self._is_numeric, kept))
+        best = max(numbers, key=lambda at: len(_INDEX_WORDS & {*headings.words(grid.heading(at))}), default=None)
+        return [at for at in kept if at == best or at not in numbers]
+
     def _likely(self, ranks: list[int]) -> list[list[int]]:
-        """The orders worth offering: of the columns headed like ranks if those are enough, or else of all."""
+        """The orders worth offering: of Linnaean ranks, of the columns headed like ranks, or else of all."""
         grid, kept = self.grid, self._informative(ranks)
+        bare = {at: "".join(headings.words(grid.heading(at))).removesuffix("sciname") for at in ranks}
+        linnaean = [at for rank in headings.LINNAEAN_RANKS for at in ranks if bare[at] == rank]
+        if len(linnaean) > 1 and (name := self._scientific_name()) is not None:
+            return [linnaean if "species" in bare.values() else [*linnaean, name]]
+        kept = [at for at in kept if not self._is_numeric(at)] or kept
         headed = [at for at in kept if headings.names_rank(grid.heading(at))]
         orders = [grid.ordered(headed)] if len(headed) > 1 and grid.count(*headed) == grid.count(*kept) else []
         if not orders or grid.is_chain(grid.ordered(kept)):
@@ -256,7 +255,9 @@ class Roles:
         layout = self._with_ids(ranks)
         choice: dict[str, Any] = {"columns": self._named(ranks)}
         if alias is not None and not self._is_numeric(alias) and self.grid.count(alias) > 0.95 * self.grid.height:
-            choice["alias_columns"] = self._named([*layout.aliases, alias])
+            layout.aliases.append(alias)
+        if layout.aliases:
+            choice["alias_columns"] = self._named(layout.aliases)
         if self.index is None and layout.index is not None:
             numbers = list(map(float, self.grid.cells[layout.index]))
             if numbers != sorted(numbers):

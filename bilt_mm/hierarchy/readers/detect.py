@@ -6,10 +6,12 @@ from typing import Any
 
 from bilt_mm.hierarchy.readers import values
 from bilt_mm.hierarchy.readers.aircraft import annotation_folder
-from bilt_mm.hierarchy.readers.cells import sample
-from bilt_mm.hierarchy.readers.fits import FITS
+from bilt_mm.hierarchy.readers.cells import find_delimiter, sample
+from bilt_mm.hierarchy.readers.fits import FITS, Fit, holds_cells
 from bilt_mm.hierarchy.readers.folders import subfolders
 from bilt_mm.hierarchy.readers.inaturalist import FOLDER_NAME
+from bilt_mm.hierarchy.readers.line_ids import warn_of_numbers
+from bilt_mm.hierarchy.readers.outline import group_headings
 from bilt_mm.hierarchy.readers.source import Source
 
 _BY_SUFFIX = {
@@ -28,9 +30,8 @@ _BY_SYNTAX = {
 _BY_OPTION = {
     **dict.fromkeys(["columns", "alias_columns", "index_column"], "table"),
     "direction": "edges",
-    "separator": "paths",
+    "numbered": "paths",
 }
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _WORDING = {
     "paths": "a path on each line",
     "edges": "an edge list",
@@ -58,12 +59,37 @@ def detect_format(source: Source, options: Mapping[str, Any]) -> str:
         if option in options:
             return name
     lines = sample(source)
+    if "separator" in options:
+        has_columns = all(holds_cells(line.replace(str(options["separator"]), " ")) for line in lines)
+        return "table" if has_columns else "paths"
     fits = {name: fit(source, lines, options.get("delimiter")) for name, fit in FITS.items()}
     best = [name for name, fit in fits.items() if fit == max(fits.values())]
+    if fits[best[0]] == Fit.POSSIBLE and not options.get("delimiter") and not find_delimiter(source):
+        best = _readings_of_list(source, best)
     if len(best) > 1:
         message = f"This could be {' or '.join(map(_WORDING.__getitem__, best))}."
         raise source.doubt(message, [{"format": name} for name in best], next(iter(source.lines)))
     return best[0]
+
+
+def _readings_of_list(source: Source, best: list[str]) -> list[str]:
+    """What passes for a flat list may hold groups or ids. Many are flat lists, so weak signs only warn."""
+    lines, tops = source.lines, group_headings(source)
+    words = [line.split() for line in sample(source)]
+    if len({*map(len, words)}) == 1 and len(words[0]) > 2 and sum(map(values.are_ids, zip(*words, strict=True))) > 1:
+        raise source.doubt("Spaces could separate columns.", [{"delimiter": "space"}, {"format": "table"}])
+    if not tops:
+        warn_of_numbers(source, lines)
+        return best
+    looks = {at: (line[0].isupper(), line.isupper(), line[-1] in ":]") for at, line in lines.items()}
+    stand_out = {looks[at] for at in tops}.isdisjoint(looks[at] for at in lines if at not in tops)
+    if stand_out or len(best) > 1 or re.search(r"^(---|===)", source.text, re.MULTILINE):
+        return list(dict.fromkeys(["outline", *best]))
+    source.warn(
+        f"The file is read as a flat list. If lines like {lines[min(tops)][:100]!r} head the lines below them, give "
+        "format='outline'; format='table' silences this."
+    )
+    return best
 
 
 def _folder_format(source: Source) -> str:
@@ -72,7 +98,7 @@ def _folder_format(source: Source) -> str:
     names = subfolders(source, source.path)
     if values.mostly(FOLDER_NAME.fullmatch, names):
         return "inat2021"
-    splits = [name for name in names if name.casefold() in _SPLITS]
+    splits = [name for name in names if name.casefold() in values.SPLITS]
     # "train" beside "bus" and "truck" is a class.
     if len(splits) > 1 or (splits and splits == names):
         raise source.error(

@@ -52,12 +52,12 @@ def settle(doubt: Doubt, read: Callable[[Options], Hierarchy]) -> Options:
         return next(iter(working.values()))
     if failures and not working:
         raise failures[0] from None
-    offers = [f"{_typed(choice)} for {_outcome(tree, list(working))}" for tree, choice in working.items()]
+    offers = [f"{typed(choice)} for {_outcome(tree, list(working))}" for tree, choice in working.items()]
     advice = f"Give {', or '.join(offers)}." if offers else ""
     raise HierarchyError(" ".join(filter(None, [str(doubt), advice, doubt.remedy]))) from None
 
 
-def _typed(options: Options) -> str:
+def typed(options: Options) -> str:
     """Lists have no spaces, at which a shell would split them."""
     return " ".join(
         f"{name}=[{','.join(map(repr, value))}]" if isinstance(value, list) else f"{name}={value!r}"

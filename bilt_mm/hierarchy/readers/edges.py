@@ -5,9 +5,9 @@ from collections.abc import Collection
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, find_delimiter, read_rows, sample
 from bilt_mm.hierarchy.readers.graph import Graph
 from bilt_mm.hierarchy.readers.headings import is_heading, words
+from bilt_mm.hierarchy.readers.separators import ARROWS, split_path
 from bilt_mm.hierarchy.readers.source import Source, natural_order
 from bilt_mm.hierarchy.readers.table_header import split_header
-from bilt_mm.hierarchy.readers.values import ARROWS, split_path
 
 _PARENT_COLUMN = {"parent_child": 0, "child_parent": 1}
 

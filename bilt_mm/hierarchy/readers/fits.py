@@ -5,10 +5,11 @@ from collections.abc import Callable
 from enum import IntEnum
 from itertools import pairwise
 
-from bilt_mm.hierarchy.readers import edges, outline, values
+from bilt_mm.hierarchy.readers import edges, outline, separators, values
 from bilt_mm.hierarchy.readers.cells import find_delimiter, read_rows
 from bilt_mm.hierarchy.readers.inaturalist import FOLDER_NAME
-from bilt_mm.hierarchy.readers.path_lines import find_separator, split_ids
+from bilt_mm.hierarchy.readers.line_ids import split_ids
+from bilt_mm.hierarchy.readers.path_lines import find_separator
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.readers.table_header import reads_as_header
 
@@ -28,34 +29,31 @@ def _fit_of_folder_names(source: Source, lines: list[str], delimiter: str | None
 def _fit_of_outline(source: Source, lines: list[str], delimiter: str | None) -> Fit:
     items = [] if delimiter else outline.items(source, 1000)
     names = [item.name for item in items]
-    if (
-        not items
-        or values.mostly(lambda name: _holds_cells(name) or "/" in name, names)
-        or any("\t" in n for n in names)
-    ):
+    tops = [item.name for item in items if item.indent == items[0].indent]
+    if values.mostly(holds_cells, names) or values.mostly(lambda name: "/" in name, tops) or "\t" in "".join(names):
         return Fit.NO
-    indented = [item.indent > items[0].indent for item in items]
-    if any(indented) and values.mostly(str.strip, (item.marks or " " for item in items)):
-        return Fit.LIKELY if values.path_separator(names, values.ARROWS) else Fit.SURE
-    if all(re.match(r"[-*+•] ", line) for line in lines):
+    indented = [item for item in items if item.indent > items[0].indent]
+    if indented and values.mostly(str.strip, (item.marks or " " for item in items)):
+        return Fit.LIKELY if separators.held_mark(names, separators.ARROWS, shared=True) else Fit.SURE
+    if items and all(re.match(r"[-*+•] ", line) for line in lines):
         return Fit.LIKELY
-    if not any(indented) or (items[0].indent > min(item.indent for item in items) and not source.is_workbook):
+    if not indented or (items[0].indent > min(item.indent for item in items) and not source.is_workbook):
         return Fit.NO
-    if any(item.indent > (0, 1) or item.marks for item in items) and len({item.indent for item in items}) > 1:
+    if any(item.indent > (0, 1) or item.marks for item in items):
         return Fit.LIKELY
     # A single space may be a slip, or what is left of "a, b, c".
-    if 2 * sum(indented) < len(items) and not any(map(all, pairwise(indented))):
-        return Fit.NO
-    return Fit.POSSIBLE if all(indented[1:]) else Fit.LIKELY
+    if len(indented) < len(tops):
+        return Fit.POSSIBLE if any(item.line + 1 == below.line for item, below in pairwise(indented)) else Fit.NO
+    return Fit.POSSIBLE if len(tops) == 1 else Fit.LIKELY
 
 
 def _fit_of_paths(source: Source, lines: list[str], delimiter: str | None) -> Fit:
     if delimiter:
         return Fit.NO
     ids, texts = split_ids(dict(enumerate(lines)))
-    with_cells = sum(map(_holds_cells, lines))
+    with_cells = sum(map(holds_cells, lines))
     # An arrow at the start of a line is a bullet.
-    arrow = find_separator(source, values.ARROWS)
+    arrow = find_separator(source, separators.ARROWS)
     if arrow and any(arrow in line.lstrip("-=>→›» ") for line in lines):
         with_arrow = sum(arrow in line for line in lines)
         if 2 * with_cells <= with_arrow:
@@ -65,24 +63,28 @@ def _fit_of_paths(source: Source, lines: list[str], delimiter: str | None) -> Fi
             # A header, a tab or an id sets a column of paths apart from names with commas.
             has_columns = arrow not in lines[0] or all(re.search(r"\t|^\w*\d[,;|]|[,;|] *\d+$", line) for line in lines)
             return Fit.NO if has_columns and with_cells == len(lines) else Fit.POSSIBLE
-    if ids and (2 * with_cells < len(lines) or (values.path_separator(texts.values(), "|;") and "\t" not in lines[0])):
+    if ids and (
+        2 * with_cells < len(lines) or (separators.held_mark(texts.values(), "|;", True) and "\t" not in lines[0])
+    ):
         return Fit.LIKELY
     if values.mostly(re.compile(r"[\t,;|]").search, lines):
         return Fit.NO
-    if slash := find_separator(source, values.SLASHES):
+    if slash := find_separator(source, separators.SLASHES):
         share = sum(slash in line for line in lines) / len(lines)
         if share == 1 or (share > 0.5 and _share_a_start(lines, slash)):
             return Fit.LIKELY
         if (share >= 0.5 or _share_a_start(lines, slash)) and not find_delimiter(source):
             return Fit.POSSIBLE
-    return Fit.LIKELY if values.path_separator(texts.values(), values.JOINERS) else Fit.NO
+    return Fit.LIKELY if separators.held_mark(texts.values(), separators.JOINERS, shared=True) else Fit.NO
 
 
 def _fit_of_edges(source: Source, lines: list[str], delimiter: str | None) -> Fit:
-    if not delimiter and values.mostly(lambda line: any(arrow in line for arrow in values.ARROWS), lines):
-        arrow = find_separator(source, values.ARROWS) or ">"
-        pairs = [values.split_path(line, arrow) for line in lines]
-        return Fit.SURE if {*map(len, pairs)} == {2} and edges.evidently_edges(pairs) else Fit.NO
+    if not delimiter and values.mostly(lambda line: any(arrow in line for arrow in separators.ARROWS), lines):
+        arrow = find_separator(source, separators.ARROWS) or ">"
+        pairs = [separators.split_path(line, arrow) for line in lines]
+        # "Juice > Apple" beside "Apple > Gala" is one name used twice.
+        is_chained = edges.evidently_edges(pairs) and (arrow.strip() != ">" or edges.count_links(pairs)[0] > 1)
+        return Fit.SURE if {*map(len, pairs)} == {2} and is_chained else Fit.NO
     if delimiter := delimiter or find_delimiter(source):
         return _fit_of_delimited_edges(source, lines, delimiter)
     widths = [len(line.split()) for line in lines]
@@ -124,7 +126,7 @@ FITS: dict[str, Callable[[Source, list[str], str | None], Fit]] = {
 }
 
 
-def _holds_cells(line: str) -> bool:
+def holds_cells(line: str) -> bool:
     """A comma followed by a space is prose: "Birds > Ducks, Geese"."""
     return bool(re.search(r"[\t;|]|,(?! )", re.sub(r'^"[^"]*"$', "", line)))
 

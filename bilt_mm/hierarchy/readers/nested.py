@@ -23,35 +23,20 @@ _METADATA = re.compile(r"[_$].*|version|description|comment|licen[cs]e|author|da
 
 
 def read_json(
-    source: Source,
-    *,
-    name_key: str | None = None,
-    children_key: str | None = None,
-    direction: str | None = None,
-    **table: Any,
+    source: Source, *, name_key: str | None = None, children_key: str | None = None, **more: Any
 ) -> Hierarchy | Graph:
-    """``table`` holds the options of tables, for a file that is read as rows."""
-    return _read(source, load_json(source), name_key, children_key, direction, table)
+    """``more`` holds ``direction`` and the options of tables, for a file that is not nested."""
+    return _read(source, load_json(source), name_key, children_key, **more)
 
 
 def read_yaml(
-    source: Source,
-    *,
-    name_key: str | None = None,
-    children_key: str | None = None,
-    direction: str | None = None,
-    **table: Any,
+    source: Source, *, name_key: str | None = None, children_key: str | None = None, **more: Any
 ) -> Hierarchy | Graph:
-    return _read(source, load_yaml(source), name_key, children_key, direction, table)
+    return _read(source, load_yaml(source), name_key, children_key, **more)
 
 
 def _read(
-    source: Source,
-    document: Any,
-    name_key: str | None,
-    children_key: str | None,
-    direction: str | None,
-    table: dict[str, Any],
+    source: Source, document: Any, name_key: str | None, children_key: str | None, direction: str = "", **table: Any
 ) -> Hierarchy | Graph:
     if not isinstance(document, dict | list):
         raise source.error("The file holds one value, not a tree. Is it another format= ?")
@@ -65,6 +50,8 @@ def _read(
         document = records.unwrapped(source, document)
         if read := records.read_flat(source, document, table):
             return read
+    elif children_key and (linked := records.linked(source, document, children_key)):
+        return linked
     if table:
         raise source.error(f"The file is nested, so it has no option {next(iter(table))}=.")
     return _Walk(source, name_key, children_key).read(document)

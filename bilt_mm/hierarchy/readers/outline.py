@@ -14,10 +14,10 @@ _BULLETS = r"─-╿•◦▪▸►·‣–—|`\\+*>-"
 # A name may start with a dash, so marks need a space after them unless most lines have some.
 _SPACED_MARKS = re.compile(rf"[\s{_BULLETS}]*[{_BULLETS}]\s+(?=\S)|\s*")
 _ANY_MARKS = re.compile(rf"(\.\.+|\. |[\s={_BULLETS}])*")
-_NUMBER = re.compile(r"\s*(\d+(\.\d+)+\.?|\d+[.)]?|[a-zA-Z][.)]|[ivx]+[.)])\s+(?=\S)")
+_NUMBER = re.compile(r"\s*(\d+(\.\d+)+\.?|\d+[.)]?)\s+(?=\S)")
 _HEADING = re.compile(r"(#+) +(?=\S)")
+_MARKED_HEADING = re.compile(r"(.*:|\[.*\])\n.*|.*\n[-=]{3,}")
 _EMPHASIS = re.compile(r"(?<!\S)(\*\*?)([^*\s][^*]*)\1(?=:?$)")
-_DRAWN = re.compile(r"[─-╿]|[|`\\+]--")
 # Rules, and what the `tree` command prints around its drawing.
 _NO_NODE = re.compile(
     rf"[\s={_BULLETS}]*|\d+ director(y|ies)(, \d+ files?)?|Folder PATH listing.*|Volume serial number.*"
@@ -35,6 +35,13 @@ class Item(NamedTuple):
 
 def read_outline(source: Source, *, header: bool | None = None) -> Hierarchy:
     listed = items(source)
+    if len({item.indent for item in listed}) == 1 and (tops := group_headings(source)):
+        listed = [
+            item._replace(indent=(-1, 0), name=item.name.removeprefix("[").removesuffix("]"))
+            if item.line in tops
+            else item
+            for item in listed
+        ]
     if header is None and len(listed) > 1:
         first, second = listed[:2]
         if " " in first.name and not first.marks and second.indent <= first.indent and second.line > first.line + 1:
@@ -64,6 +71,14 @@ def read_outline(source: Source, *, header: bool | None = None) -> Hierarchy:
     return source.tree(without_root(source, paths))
 
 
+def group_headings(source: Source) -> set[int]:
+    """The lines that may head groups where nothing is indented: those that are marked, or else follow a blank line."""
+    lines = source.lines
+    marked = {at for at, line in lines.items() if _MARKED_HEADING.fullmatch(f"{line}\n{lines.get(at + 1, '')}")}
+    starts = {at for at in lines if at == 1 or not source.raw_lines[at - 2].strip()}
+    return next((tops for tops in (marked, starts) if sum(at + 1 in lines for at in tops) > 1), set())
+
+
 def items(source: Source, limit: int | None = None) -> list[Item]:
     """The lines that name a node."""
     # In any other file, "# Birds" is a comment.
@@ -76,17 +91,13 @@ def items(source: Source, limit: int | None = None) -> list[Item]:
     lines = dict(islice(listed, limit))
     plain = [line for line in lines.values() if not _HEADING.match(line)]
     marked = mostly(lambda line: _marks(_ANY_MARKS, line).strip(), plain)
-    has_headings = is_markdown or (marked and len(plain) + 1 < len(lines) and not _DRAWN.search("".join(plain)))
-    # Numbers that do not restart or nest are ids, or part of the names.
+    has_headings = is_markdown or (marked and len(plain) + 1 < len(lines))
+    # Numbers that neither nest nor close with a mark are ids, or part of the names.
     numbers = [match[1] for line in plain if (match := _NUMBER.match(line))]
     nested = {number.rstrip(".").rpartition(".")[0] for number in numbers} & {number.rstrip(".") for number in numbers}
-    restarts = len(set(numbers)) < len(numbers) and all(number[-1] in ".)" for number in numbers)
-    beside_bullets = (
-        all(number[-1] in ".)" for number in numbers)
-        and len(numbers) < len(plain)
-        and all(_NUMBER.match(line) or _marks(_SPACED_MARKS, line).strip() for line in plain)
+    numbered = (nested or all(number[-1] in ".)" for number in numbers)) and mostly(
+        lambda line: _NUMBER.match(line) or _marks(_SPACED_MARKS, line).strip(), plain
     )
-    numbered = beside_bullets or (2 * len(numbers) > len(plain) and bool(nested or restarts))
 
     found = []
     for number, line in lines.items():
@@ -96,10 +107,8 @@ def items(source: Source, limit: int | None = None) -> list[Item]:
             indent = (-1, len(prefix.rstrip()))
         elif numbered and (prefix := _marks(_NUMBER, line)):
             # "9." and "10." are as deep as a bullet in their place.
-            indent = (
-                0,
-                prefix.strip(". \t").count(".") if nested else _width(prefix.removesuffix(prefix.lstrip())) + 1,
-            )
+            spaces = prefix.removesuffix(prefix.lstrip())
+            indent = (0, prefix.strip(". \t").count(".") if nested else _width(spaces) + 1)
         else:
             prefix = _marks(_ANY_MARKS if marked else _SPACED_MARKS, line)
             indent = (0, _width(prefix.rstrip() or prefix))

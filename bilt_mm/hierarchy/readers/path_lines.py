@@ -2,48 +2,57 @@
 
 import re
 
-from bilt_mm.hierarchy.readers import values
+from bilt_mm.hierarchy.readers import separators, values
 from bilt_mm.hierarchy.readers.cells import Rows, sample
+from bilt_mm.hierarchy.readers.doubts import typed
 from bilt_mm.hierarchy.readers.headings import heads_list, names_rank
+from bilt_mm.hierarchy.readers.line_ids import DASHED_ID, split_ids, warn_of_numbers
+from bilt_mm.hierarchy.readers.separators import ARROWS, JOINERS, NAME_MARKS, SEPARATORS, SLASHES
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.readers.table import tree_of_rows
-from bilt_mm.hierarchy.readers.values import ARROWS, JOINERS, SLASHES
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
-__all__ = ["ARROWS", "SLASHES", "find_separator", "read_path_lines", "split_ids"]
-
-# Google's product taxonomy also comes as "3237 - Animals & Pet Supplies > Live Animals".
-_DASHED_ID = re.compile(r"(?P<id>\d+) - (?P<text>.+)")
-_LEADING_ID = re.compile(r"(?P<id>\d+|[a-z]\d{5,})(\s*:\s*|[.)]?\s+)(?P<text>[^\s:>=→›»-].*)")
-_TRAILING_ID = re.compile(r"(?P<text>.*?[^\s:>→›»])(:\s*|\s+)(?P<id>\d+)")
+__all__ = ["ARROWS", "SLASHES", "find_separator", "read_path_lines"]
 
 
-def read_path_lines(source: Source, *, separator: str | None = None, header: bool | None = None) -> Hierarchy:
+def read_path_lines(
+    source: Source,
+    *,
+    separator: str | bool | None = None,
+    header: bool | None = None,
+    max_levels: int | None = None,
+    numbered: bool | None = None,
+) -> Hierarchy:
     if separator and not isinstance(separator, str):
         raise source.error(f"separator={separator!r} must be text, such as '/'.")
     lines = {number: _unquoted(line) for number, line in source.lines.items()}
-    ids, texts = split_ids(lines)
-    separator = separator or find_separator(source, ARROWS) or values.path_separator(texts.values())
-    # A list of classes may have a slash here and there.
-    if not ids or values.mostly(lambda text: "/" in text or "\\" in text, texts.values()):
-        separator = separator or find_separator(source, SLASHES)
-    if not header and values.are_indices(ids.values()) and not all(map(_DASHED_ID.match, lines.values())):
+    ids, texts = split_ids(lines, numbered)
+    if numbered and not ids:
+        raise source.error("numbered=True needs another number at the start of each line, or at the end of each.")
+    if numbered is None and not ids:
+        warn_of_numbers(source, lines)
+    is_dashed = all(map(DASHED_ID.match, lines.values()))
+    if separator is None:
+        separator = find_separator(source, ARROWS) or _separator(source, list(texts.values()), bool(ids), is_dashed)
+    if not (header or is_dashed) and values.are_indices(ids.values()):
         rows: Rows = {number: (ids[number], text) for number, text in texts.items()}
-        return tree_of_rows(source, ("index", ""), rows, index_column=0, separator=separator or False, missing=[])
+        return tree_of_rows(
+            source, ("index", ""), rows, index_column=0, separator=separator, max_levels=max_levels, missing=[]
+        )
     if separator:
         source.notes["separator"] = repr(separator)
 
     paths: dict[NodePath, int] = {}
     aliases: dict[NodePath, list[str]] = {}
     for number, text in texts.items():
-        names = values.split_path(text, separator or ">")
+        names = separators.split_path(text, str(separator), max_levels) if separator else (text,)
         if not any(names):
             raise source.error("The path has no names.", number)
-        if ids and names in paths and ids[number] not in aliases[names] and not _DASHED_ID.match(lines[number]):
+        if ids and names in paths and ids[number] not in aliases[names] and not is_dashed:
             names = (*names[:-1], f"{names[-1]} ({ids[number]})")
         paths.setdefault(names, number)
         # Class folders and labels bear the joined name.
-        if ids or (separator in JOINERS + values.NAME_MARKS and len(names) > 1):
+        if ids or (separator in JOINERS + NAME_MARKS and len(names) > 1):
             aliases[names] = [ids.get(number, text)]
 
     first = next(iter(paths), ())
@@ -58,27 +67,6 @@ def read_path_lines(source: Source, *, separator: str | None = None, header: boo
     return source.tree(paths, aliases, first if header else None)
 
 
-def split_ids(lines: dict[int, str]) -> tuple[dict[int, str], dict[int, str]]:
-    """The id that starts or ends each line, if they all have one of their own, and the rest of each line."""
-    for pattern in (_DASHED_ID, _LEADING_ID, _TRAILING_ID):
-        if not all(map(pattern.fullmatch, lines.values())):
-            continue
-        matches = {number: match for number, line in lines.items() if (match := pattern.fullmatch(line))}
-        ids, texts = ({number: match[part] for number, match in matches.items()} for part in ("id", "text"))
-        if len(set(ids.values())) < len(set(lines.values())):
-            continue
-        if pattern is _DASHED_ID:
-            return ids, texts
-        # "Boeing 737", "grade 1" and "20 pence" are names.
-        distinct = 1 < len(set(texts.values())) > 2 / 3 * len(texts) and not values.are_ids(texts.values())
-        coded = pattern is _LEADING_ID and (
-            not values.are_numbers(ids.values()) or values.path_separator(texts.values())
-        )
-        if distinct and (coded or values.are_indices(ids.values())):
-            return ids, texts
-    return {}, lines
-
-
 def find_separator(source: Source, candidates: tuple[str, ...]) -> str | None:
     """The candidate that most lines hold, if any does."""
     lines = sample(source)
@@ -88,6 +76,20 @@ def find_separator(source: Source, candidates: tuple[str, ...]) -> str | None:
     if best == " > " and any(re.search(r"\S>| >[^\s\d=]", line) for line in source.lines.values()):
         return ">"
     return best if counts[best] else None
+
+
+def _separator(source: Source, texts: list[str], has_ids: bool, is_dashed: bool) -> str | bool:
+    """Slashes on plain lines have always separated, and checkpoints depend on it, so a doubt is only a warning."""
+    slash = None if has_ids and not is_dashed else find_separator(source, SLASHES)
+    if not slash or (separators.held_mark(texts, JOINERS, shared=True) and not separators.held_mark(texts, SLASHES)):
+        return separators.evident_separator(source, texts, SEPARATORS, bare=not has_ids) or False
+    if stray := separators.stray_slash(texts, slash):
+        source.warn(
+            f"{stray[:200]!r} is split at every {slash!r}. If a name holds one, give "
+            f"{typed(next(o for o in separators.readings(texts, slash) if o != {'separator': slash}))}; "
+            f"separator={slash!r} silences this."
+        )
+    return slash
 
 
 def _unquoted(line: str) -> str:

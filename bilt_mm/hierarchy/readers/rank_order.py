@@ -16,17 +16,6 @@ _SCALE = [
 _PREFIXES = {"super": -0.3, "sub": 0.3, "infra": 0.4, "": 0.0}
 
 
-def order_ranks(header: Row, rows: Iterable[Row], candidates: Sequence[int]) -> list[int]:
-    """The columns at ``candidates``, coarse to fine. Those that nothing orders stay as given.
-
-    Args:
-        header: The headings; empty if there are none.
-        rows: The rows below it. Repeats cost time and change nothing.
-        candidates: The positions of the columns that are ranks.
-    """
-    return Grid(header, rows).ordered(candidates)
-
-
 class Grid:
     """A table's distinct rows, by column."""
 
@@ -65,6 +54,7 @@ class Grid:
         return groups < members and len(pairs) <= (1 + _STRAYS) * members
 
     def ordered(self, columns: Sequence[int]) -> list[int]:
+        """The columns, coarse to fine. Those that nothing orders stay as given."""
         waiting, order = list(columns), []
         while waiting:
             free = [at for at in waiting if not any(self.is_above(other, at) for other in waiting if other != at)]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH
-from bilt_mm.hierarchy.readers import values
+from bilt_mm.hierarchy.readers import separators, values
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, read_rows
-from bilt_mm.hierarchy.readers.column_roles import Layout, Roles, evident_ids
+from bilt_mm.hierarchy.readers.column_roles import Layout, Roles
 from bilt_mm.hierarchy.readers.headings import names_lineage, names_own_rank
 from bilt_mm.hierarchy.readers.source import Source, natural_order
 from bilt_mm.hierarchy.readers.table_columns import Columns, as_list, find_columns
@@ -29,10 +29,10 @@ def read_table(
     missing: Sequence[str] | None = None,
     fill_down: bool | None = None,
     keep_rankless: bool | None = None,
-    index_column: str | int | None = None,
-    separator: str | bool | None = None,
+    **more: Any,
 ) -> Hierarchy:
-    named = as_list(columns) + as_list(alias_columns) + as_list(index_column)
+    """``more`` holds the other options of :func:`tree_of_rows`."""
+    named = as_list(columns) + as_list(alias_columns) + as_list(more.get("index_column"))
     wanted = [column for column in named if isinstance(column, str)]
     headings, rows = split_header(source, read_rows(source, delimiter), header, wanted)
     if not rows:
@@ -41,20 +41,10 @@ def read_table(
     if header is None and not headings:
         _warn_of_title(source, rows)
     # A single column of paths is another format, so here it is a list of classes.
-    if separator is None and all(len(row) == 1 for row in rows.values()):
-        separator = False
-    return tree_of_rows(
-        source,
-        headings,
-        rows,
-        columns=columns,
-        alias_columns=alias_columns,
-        index_column=index_column,
-        separator=separator,
-        missing=missing,
-        fill_down=fill_down,
-        keep_rankless=keep_rankless,
-    )
+    if all(len(row) == 1 for row in rows.values()):
+        more.setdefault("separator", False)
+    more |= {"missing": missing, "fill_down": fill_down, "keep_rankless": keep_rankless}
+    return tree_of_rows(source, headings, rows, columns=columns, alias_columns=alias_columns, **more)
 
 
 def tree_of_rows(
@@ -66,6 +56,7 @@ def tree_of_rows(
     alias_columns: Columns | None = None,
     index_column: str | int | None = None,
     separator: str | bool | None = None,
+    max_levels: int | None = None,
     missing: Sequence[str] | None = None,
     fill_down: bool | None = None,
     keep_rankless: bool | None = None,
@@ -77,11 +68,11 @@ def tree_of_rows(
         blank |= {"NaN"} if "nan" in blank and "nan" not in as_list(missing) else set()
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
     layout = _layout(source, headings, rows, columns, alias_columns, index_column)
-    separators = _separators(source, headings, rows, layout.ranks, separator, may_be_joined=columns is None)
+    marks = _separators(source, headings, rows, layout.ranks, separator, are_chosen=columns is not None)
     # Class folders and labels bear the joined name.
-    if len(layout.ranks) == 1 and not {*separators.values()}.isdisjoint(values.JOINERS + values.NAME_MARKS):
+    if len(layout.ranks) == 1 and not {*marks.values()}.isdisjoint(separators.JOINERS + separators.NAME_MARKS):
         layout.aliases += layout.ranks
-    lineages = _lineages(headings, rows, layout.ranks, separators)
+    lineages = _lineages(headings, rows, layout.ranks, marks, max_levels)
     if missing is None:
         _refuse_missing_marks(source, lineages)
     lineages = _filled_down(source, lineages, fill_down)
@@ -109,7 +100,7 @@ def tree_of_rows(
             "makes each a top-level class named by its last alias; keep_rankless=False silences this."
         )
         source.warn(message, rankless[0])
-    level_names = None if separators else [cell(headings, at) for at in layout.ranks]
+    level_names = None if marks else [cell(headings, at) for at in layout.ranks]
     return source.tree(paths, aliases, level_names)
 
 
@@ -121,10 +112,7 @@ def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_colum
     aliases = find_columns(source, alias_columns, headings, width)
     index = next(iter(find_columns(source, index_column, headings, width)), None)
     if columns is not None:
-        ranks = find_columns(source, columns, headings, width)
-        if alias_columns is None and len(ranks) < len(rows[widest]):
-            aliases = evident_ids(headings, rows, ranks)
-        layout = Layout(ranks, aliases, index)
+        layout = Layout(find_columns(source, columns, headings, width), aliases, index)
     elif len(rows[widest]) - len(aliases) > MAX_DEPTH:
         raise source.error(f"The limit is {MAX_DEPTH} levels. Pick the ranks with columns=.", widest)
     else:
@@ -149,26 +137,28 @@ def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_colum
 
 
 def _separators(
-    source: Source, headings: Row, rows: Rows, ranks: list[int], given: str | bool | None, may_be_joined: bool
+    source: Source, headings: Row, rows: Rows, ranks: list[int], given: str | bool | None, are_chosen: bool
 ) -> dict[int, str]:
     """The ranks whose cells are paths, each with its separator."""
-    separators = dict.fromkeys(ranks, str(given)) if given else {}
+    found = dict.fromkeys(ranks, str(given)) if given else {}
     for at in ranks if given is None else ():
         cells = {cell(row, at): None for row in rows.values()}
-        marks: tuple[str, ...] = values.ARROWS + (values.SLASHES if len(ranks) == 1 else ())
-        if names_lineage(cell(headings, at)) or (len(ranks) == 1 and may_be_joined):
-            marks = values.SEPARATORS
-        if mark := values.path_separator(cells, marks):
-            separators[at] = mark
-        elif mark := values.path_separator(cells, values.SLASHES):
+        marks: tuple[str, ...] = (" > ",)
+        if names_lineage(cell(headings, at)):
+            marks = separators.SEPARATORS + separators.NAME_MARKS
+        elif len(ranks) == 1 and not are_chosen:
+            marks = separators.SEPARATORS
+        elif at != ranks[-1] and not are_chosen and (slash := separators.held_mark(cells, separators.SLASHES, True)):
             message = f"The cells of column {cell(headings, at) or at!r} could be paths or names."
-            raise source.doubt(message, [{"columns": ranks, "separator": choice} for choice in (mark, False)])
-    if separators:
-        source.notes["separator"] = repr(next(iter(separators.values())))
-    return separators
+            raise source.doubt(message, [{"separator": slash}, {"separator": False}])
+        if mark := separators.evident_separator(source, cells, marks, bare=all(len(row) == 1 for row in rows.values())):
+            found[at] = mark
+    if found:
+        source.notes["separator"] = repr(next(iter(found.values())))
+    return found
 
 
-def _lineages(headings: Row, rows: Rows, ranks: list[int], separators: dict[int, str]) -> Rows:
+def _lineages(headings: Row, rows: Rows, ranks: list[int], marks: dict[int, str], max_levels: int | None) -> Rows:
     """Each row's names, coarse to fine, without trailing blanks."""
     own_ranks = [
         at for at, text in enumerate(headings) if names_own_rank(text, (cell(row, at) for row in rows.values()))
@@ -178,7 +168,7 @@ def _lineages(headings: Row, rows: Rows, ranks: list[int], separators: dict[int,
         names: list[str] = []
         for at in ranks:
             text = cell(row, at)
-            names += values.split_path(text, separators[at]) if at in separators else (text,)
+            names += separators.split_path(text, marks[at], max_levels) if at in marks else (text,)
         # The row of a genus has its name in the column of genera too.
         if own_ranks and cell(row, own_ranks[0]).casefold() != "species" and names[-1] in names[:-1]:
             names.pop()
@@ -192,13 +182,14 @@ def _filled_down(source: Source, lineages: Rows, fill_down: bool | None) -> Rows
     filled = {}
     above: NodePath = ()
     for line, path in lineages.items():
-        if path and not path[0]:
-            # One name to a row is an outline.
-            if fill_down is None and all(len(other) - other.count("") <= 1 for other in lineages.values()):
-                fill_down = True
-            path = _with_leading_blanks(source, line, path, above, fill_down)
-        filled[line] = path
-        above = path or above
+        blanks = next((at for at, name in enumerate(path) if name), 0)
+        if blanks and fill_down is None:
+            message = "The first rank is blank, which could mean 'as above', as merged cells do, or that it is unknown."
+            raise source.doubt(message, [{"fill_down": True}, {"fill_down": False}], line)
+        if fill_down and blanks > len(above):
+            raise source.error("The row above has nothing to fill this row's leading blanks with.", line)
+        filled[line] = above[:blanks] + path[blanks:] if fill_down else path
+        above = filled[line] or above
     return filled
 
 
@@ -226,23 +217,6 @@ def _warn_of_title(source: Source, rows: Rows) -> None:
             f"{first[0][:200]!r} is read as a class. If it is a title, start it with '# '; header=False silences this.",
             line,
         )
-
-
-def _with_leading_blanks(
-    source: Source, line: int, path: NodePath, above: NodePath, fill_down: bool | None
-) -> NodePath:
-    if fill_down is None:
-        raise source.doubt(
-            "The first rank is blank, which could mean 'as above', as merged cells do, or that it is unknown.",
-            [{"fill_down": True}, {"fill_down": False}],
-            line,
-        )
-    if not fill_down:
-        return path
-    blanks = next(at for at, name in enumerate(path) if name)
-    if blanks > len(above):
-        raise source.error("The row above has nothing to fill this row's leading blanks with.", line)
-    return above[:blanks] + path[blanks:]
 
 
 def _refuse_missing_marks(source: Source, lineages: Rows) -> None:

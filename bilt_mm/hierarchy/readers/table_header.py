@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
+from bilt_mm.hierarchy.readers.doubts import Options
 from bilt_mm.hierarchy.readers.headings import heads_list, is_heading, loosely, names_rank, names_subject
 from bilt_mm.hierarchy.readers.source import Source
 
@@ -75,7 +76,7 @@ def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
             "Start a title with '# '. If every row is data, give header=False.",
         )
     if _recurs(rows, wide, range(len(row))):
-        if names_rank(row[0]) and row[0].isalpha() and cell(rows.get(wide + 1, row), 0) != row[0]:
+        if names_rank(row[0]) and row[0].isalpha():
             source.warn(f"{row[0]!r} recurs below, so this row is read as data. header= can say otherwise.", wide)
         return None
     if _heads_numbered_column(rows, wide):
@@ -88,7 +89,11 @@ def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
 
 def _undecided(source: Source, line: int, row: Row) -> Exception:
     message = f"The row {', '.join(row)[:200]!r} could be a header or data."
-    return source.doubt(message, [{"header": line}, {"header": False}], line)
+    choices: list[Options] = [{"header": line}, {"header": False}]
+    # "tench, Tinca tinca" may be one name.
+    if not source.is_workbook and ", " in source.raw_lines[line - 1] and not re.search(r"\t|: ", source.text):
+        choices.append({"header": False, "delimiter": "tab"})
+    return source.doubt(message, choices, line, "A table has a row for each class, and a column for each rank.")
 
 
 def _headings_recur(rows: Rows, line: int) -> bool:
