@@ -24,7 +24,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Data: [trees.md, datasets.md]
+  - Data: [your-data.md, trees.md, datasets.md]
   - Training: [training.md, safety.md, gpu.md]
   - Answers: [calibration.md, fallback-methods.md]
   - Using a model: [report.md, predict.md, export.md, python.md]

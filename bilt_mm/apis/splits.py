@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bilt_mm.apis.sources import SPLITS
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.engine.image_record import TOLERATED_OVERLAP
 from bilt_mm.errors import InputError
@@ -139,7 +140,7 @@ class Splits:
     def _shared(self, keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each pair of splits that share keys: those photos of the second, and for each a match in the first."""
         pairs = []
-        for first, second in combinations(self.members.values(), 2):
+        for first, second in combinations([self.members[split] for split in SPLITS if split in self.members], 2):
             if len(shared := second[np.isin(keys[second], keys[first])]):
                 order = first[np.argsort(keys[first], kind="stable")]
                 pairs.append((shared, order[np.searchsorted(keys[order], keys[shared])]))
