@@ -13,6 +13,7 @@ from mmpretrain.registry import DATASETS, MODELS
 from bilt_mm.apis.running import build_test_runner
 from bilt_mm.calibration import PostProcessor
 from bilt_mm.calibration.costs import cost_table
+from bilt_mm.calibration.inputs import require_unseen_classes
 from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
 from bilt_mm.datasets.overlap import shared_images, survey_of
 from bilt_mm.engine import HierarchyHook
@@ -22,7 +23,8 @@ from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.ranks import others_waiting
 from bilt_mm.engine.stored import META_KEY, outputs_record
 from bilt_mm.engine.terminal import say, show
-from bilt_mm.engine.wrapping import is_wrapper
+from bilt_mm.engine.unseen import UNSEEN_KEY
+from bilt_mm.engine.wrapping import is_wrapper, wrappers_in
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.calibration_collector import CalibrationCollector
 from bilt_mm.files import require_new, save_tensors
@@ -66,7 +68,11 @@ def calibrate(
     for note in notes:
         runner.logger.warning(note)
     hook = HierarchyHook.install(runner)
-    post_processor = _build_post_processor(cfg.get("post_processor") or {}, hook.tree or own_tree)
+    post_processor = build_post_processor(cfg.get("post_processor") or {}, hook.tree or own_tree)
+    if post_processor.unseen:
+        # Before the pass over the images.
+        names = {name for wrapper in wrappers_in(runner.test_dataloader.dataset) for name in wrapper.unseen_classes}
+        require_unseen_classes(len(names), post_processor.unseen, post_processor.goal.get("target_accuracy"))
     collector = CalibrationCollector(post_processor, hook.classifier, tta)
     runner.test_evaluator.metrics.append(collector)
     # On every rank, since some of MMPretrain's data sets wait for the others while they are built.
@@ -97,6 +103,7 @@ def logits_runner(
             "HeldOutSplit can hold some out."
         )
     cfg = copy.deepcopy(cfg)
+    cfg[UNSEEN_KEY] = bool(cfg.get(UNSEEN_KEY) or (cfg.get("post_processor") or {}).get("unseen"))
     cfg.test_dataloader, cfg.test_cfg, cfg.post_processor = loader, cfg.get("test_cfg") or {}, None
     cfg.test_evaluator = cfg.get("test_evaluator") or []
     cfg.evaluated_as = "calibration" if split == "val" else "test"
@@ -113,7 +120,8 @@ class _LogitsHook(Hook):
         Fallback.attach(HierarchyHook.install(runner).classifier, None)
 
 
-def _build_post_processor(options: dict[str, Any], tree: Hierarchy | None) -> PostProcessor:
+def build_post_processor(options: dict[str, Any], tree: Hierarchy | None) -> PostProcessor:
+    """The post-processor of a config, which may be partial."""
     options = {"type": DEFAULT_TYPE, "hierarchy": tree} | {k: v for k, v in options.items() if v is not None}
     if options["hierarchy"] is None:
         raise CalibrationError("Neither the config nor the checkpoint has a tree. Name one with --tree FILE.")

@@ -15,6 +15,7 @@ from bilt_mm.engine.configs import pipeline_of
 from bilt_mm.engine.host.amp import adapt_amp_to_cpu
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.scope import ours
+from bilt_mm.engine.unseen import UnseenNamesHook, admit_unseen
 from bilt_mm.errors import InputError
 
 _RUNNER_NUMBERS = itertools.count()
@@ -62,6 +63,7 @@ def build_test_runner(
     stored = Checkpoint.read(checkpoint)
     cfg.load_from, cfg.resume = stored.path, False
     notes = adopt_stored_tree(cfg, stored.outputs.tree, always=stored_tree)
+    is_admitting = admit_unseen(cfg, stored)
     if amp:
         cfg.test_cfg.fp16 = True
     if tta:
@@ -70,6 +72,8 @@ def build_test_runner(
     runner.checkpoints_read = {stored.path: stored.content}
     for note in notes:
         runner.logger.warning(note)
+    if is_admitting:
+        runner.register_hook(UnseenNamesHook())
     return runner
 
 

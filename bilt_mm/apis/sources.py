@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bilt_mm.datasets import LabelTableDataset, NestedFolderDataset
+from bilt_mm.datasets import HierarchicalDataset, LabelTableDataset, NestedFolderDataset
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import ClassKey, Hierarchy, as_hierarchy
 from bilt_mm.hierarchy.builtin import BUILTIN_TREES
@@ -38,6 +38,11 @@ class Sources:
         tree: The tree that it gives.
         notes: How the files were read, and what was left out.
         table: The label table, if there is one.
+        taxonomy: If classes are set aside: the whole tree, which the data sets go by.
+        taxonomy_spec: Its config.
+        unseen: For "calibration" and for "test": the classes outside ``tree`` that each split gives it.
+        unseen_pictures: The number of their pictures.
+        unseen_notes: The same in words.
     """
 
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -46,10 +51,23 @@ class Sources:
     tree: Any = None
     notes: list[str] = field(default_factory=list)
     table: LabelTable | None = None
+    taxonomy: Hierarchy | None = None
+    taxonomy_spec: Any = None
+    unseen: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    unseen_pictures: int = 0
+    unseen_notes: list[str] = field(default_factory=list)
 
     def build(self, split: str) -> Any:
+        """The data set of a split, without the classes that are set aside."""
+        whole = self.build_whole(split)
+        if self.taxonomy is None:
+            return whole
+        return HierarchicalDataset(whole, self.tree, taxonomy=self.taxonomy, drop_missing=True)
+
+    def build_whole(self, split: str) -> Any:
         """The data set of a split."""
-        options = {key: self.tree if key == "hierarchy" else value for key, value in self.configs[split].items()}
+        tree: Any = self.taxonomy or self.tree
+        options = {key: tree if key == "hierarchy" else value for key, value in self.configs[split].items()}
         if options.pop("type") == "LabelTableDataset":
             return LabelTableDataset(table=self.table, **options)
         return NestedFolderDataset(**options)
@@ -118,9 +136,10 @@ def find_sources(
 def cut_down(sources: Sources, leaves: Sequence[int]) -> None:
     """Keep only these leaves of the tree."""
     tree = sources.tree
-    if isinstance(sources.spec, str) and sources.spec in BUILTIN_TREES:
+    is_builtin = isinstance(sources.spec, str) and sources.spec in BUILTIN_TREES
+    if is_builtin and sources.taxonomy is None:
         return
-    if isinstance(sources.spec, Mapping) and "paths" in sources.spec:
+    if is_builtin or (isinstance(sources.spec, Mapping) and "paths" in sources.spec):
         sources.spec = _written_out([tree.path(leaf) for leaf in leaves], tree.level_names)
     else:
         repeated = Counter(tree.names)
@@ -128,7 +147,7 @@ def cut_down(sources: Sources, leaves: Sequence[int]) -> None:
             tree.names[leaf] if repeated[tree.names[leaf]] == 1 else list(tree.path(leaf)) for leaf in leaves
         ]
         train = sources.configs["train"]
-        if "hierarchy" not in train and len(leaves) == len(sources.build("train").CLASSES):
+        if "hierarchy" not in train and len(leaves) == len(sources.build_whole("train").CLASSES):
             classes = train["data_root"]
         sources.spec = {
             **(sources.spec if isinstance(sources.spec, Mapping) else {"file": sources.spec}),

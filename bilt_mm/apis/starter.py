@@ -6,26 +6,27 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
 
+from bilt_mm.apis.calibrating import DEFAULT_TARGET_ACCURACY
 from bilt_mm.apis.coverage import Coverage
+from bilt_mm.apis.recipes import BACKBONES, Recipe
+from bilt_mm.apis.setting_aside import Unseen, set_aside
 from bilt_mm.apis.sources import SPLITS, Sources, cut_down, find_sources
 from bilt_mm.apis.splits import Splits
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
-from bilt_mm.models.heads.cost import WARN_ABOVE_PARAMETERS, quadratic_parameters
 from bilt_mm.pictures.decoding import open_picture
 
-BACKBONES = {
-    "resnet18": dict(depth=18, channels=512, weights="hf://timm/resnet18.a1_in1k"),
-    "resnet50": dict(depth=50, channels=2048, weights="hf://timm/resnet50.a1_in1k"),
-}
-_LARGEST_SIZE, _SIZE_STEP, _PHOTOS_MEASURED = 224, 32, 50
+__all__ = ["BACKBONES", "Project", "literal", "plan_project"]
+
+_PHOTOS_MEASURED = 50
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Project:
         tree: The tree that it gives.
         train: The data set that the training photos come from.
         sources: The data sets that the user has made; by default the class folders in ``folders``.
+        seed: That of the training.
+        load_from: A checkpoint to fine-tune.
+        unseen: The share of unseen classes that the calibration allows for.
     """
 
     folders: dict[str, Path]
@@ -45,6 +49,9 @@ class Project:
     tree: Hierarchy
     train: Any
     sources: Any = None
+    seed: int = 0
+    load_from: str | None = None
+    unseen: float | None = None
 
     def __post_init__(self) -> None:
         configs = {
@@ -69,45 +76,71 @@ class Project:
             counts = Coverage(self.tree, Counter(splits.nodes[members].tolist()), Counter(), False)
             lines.append(f"{split}{origin}: {counts.describe()}")
         warnings = [f"Warning: {near_copy_warning(self.near_copies)}"] if self.near_copies else []
-        return "\n".join([*lines, *splits.notes, *splits.copies(), *warnings])
+        return "\n".join([*lines, *self.sources.unseen_notes, *splits.notes, *splits.copies(), *warnings])
+
+    def size(self, split: str) -> int:
+        """The number of photos in a split."""
+        return len(self.splits.members.get(split, ()))
 
     def config(self, backbone: str, epochs: int, image_size: int | None) -> str:
+        """:meth:`text`, with the usual recipe for these choices."""
+        return self.text(Recipe.usual(backbone, image_size, epochs, self.size("train"), self.side))
+
+    def text(self, recipe: Recipe) -> str:
         """The text of the config."""
-        is_large = quadratic_parameters(self.tree.level_sizes, True, True) > WARN_ABOVE_PARAMETERS
         calibration = "calibration_dataloader = dict(loader, dataset=dict(calibration, pipeline=test_pipeline))\n"
-        return Template(Path(__file__).with_name("starter_config.txt").read_text()).substitute(
-            BACKBONES[backbone],
-            hierarchy=_literal(self.tree_spec),
-            compact=", delta_rank=32, hidden_width=256" if is_large else "",
-            image_size=image_size or self._image_size(),
+        trees = {"taxonomy": self.sources.taxonomy_spec, "hierarchy": self.tree_spec}
+        unseen = {"unseen": self.unseen} if self.unseen else {}
+        text = Template(Path(__file__).with_name("starter_config.txt").read_text()).substitute(
+            seed=self.seed,
+            trees="\n".join(f"{name} = {literal(spec)}" for name, spec in trees.items() if spec),
+            post_processor=literal(
+                dict(type="GeneralizedLogitPostProcessor", target_accuracy=DEFAULT_TARGET_ACCURACY, **unseen)
+            ),
+            recipe=recipe.text(self.tree, self.size("train")),
             datasets=self._datasets(),
-            calibration=calibration * ("calibration" in self.splits.members),
-            batch_size=max(2, min(32, len(self.splits.members["train"]) // 3)),
-            epochs=epochs,
+            calibration=calibration * ("calibration" in {*self.splits.members, *self.sources.unseen}),
+            batch_size=recipe.batch_size(self.size("train")),
         )
+        return text + (f"load_from = {literal(self.load_from)}\n" if self.load_from else "")
 
     def _datasets(self) -> str:
-        lines = []
-        for split, config in self.sources.configs.items():
-            options = (f"{key}={key if key == 'hierarchy' else _literal(value)}" for key, value in config.items())
+        lines, sources = [], self.sources
+        tree = "hierarchy" if sources.taxonomy is None else "taxonomy"
+        for split, config in sources.configs.items():
+            options = (f"{key}={tree if key == 'hierarchy' else literal(value)}" for key, value in config.items())
             lines.append(f"{split} = dict({', '.join(options)})")
+        if sources.taxonomy is not None:
+            lines.append("# The classes that the model never sees. Each serves either the calibration or the test.")
+            lines.append('in_tree = dict(type="HierarchicalDataset", hierarchy=hierarchy, taxonomy=taxonomy)')
+            for use, given in sources.unseen.items():
+                parts = (
+                    f"    dict(in_tree, dataset={split}, unseen={literal(names)})," for split, names in given.items()
+                )
+                lines += [f"unseen_{use} = [", *parts, "]"]
+            lines += [f"{split} = dict(in_tree, dataset={split}, drop_missing=True)" for split in sources.configs]
         if self.splits.held_out:
             lines.append("# No photo changes sides when others come or go. Any ids below keep the classes balanced.")
         for split, (source, held) in self.splits.held_out.items():
-            lines.append(f'{split} = dict(type="HeldOutSplit", dataset={source}, held_out=True, {_literal(held)[5:]}')
+            lines.append(f'{split} = dict(type="HeldOutSplit", dataset={source}, held_out=True, {literal(held)[5:]}')
             lines.append(f"{source} = dict({split}, held_out=False)")
+        for use in sources.unseen:
+            known = use if use in self.splits.members else "val"
+            joined = f'dict(type="ConcatDataset", datasets=[{known}, *unseen_{use}])'
+            lines.append(f'{use} = dict(type="HierarchicalDataset", hierarchy=hierarchy, dataset={joined})')
         if self.near_copies:
             lines.append("# The share of each split that looks like a near-copy of a training photo. Tests warn of it.")
-            lines.append(f"{NEAR_COPIES_KEY} = {_literal(self.near_copies)}")
+            lines.append(f"{NEAR_COPIES_KEY} = {literal(self.near_copies)}")
         return "\n".join(lines)
 
-    def _image_size(self) -> int:
-        """Enlarging small photos costs time and adds nothing."""
+    @cached_property
+    def side(self) -> int:
+        """The usual length of a photo's shorter side."""
         sides, members = [], self.splits.members["train"]
         for index in members[:: max(1, len(members) // _PHOTOS_MEASURED)]:
             with suppress(OSError):  # a file that only OpenCV reads
                 sides.append(min(open_picture(Path(self.splits.files[index]).read_bytes()).size))
-        return min(_LARGEST_SIZE, max(1, int(statistics.median(sides or [_LARGEST_SIZE])) // _SIZE_STEP) * _SIZE_STEP)
+        return int(statistics.median(sides or [224]))
 
 
 def plan_project(
@@ -117,24 +150,38 @@ def plan_project(
     labels: str | None = None,
     label_options: Mapping[str, Any] | None = None,
     group_by: str | int | None = None,
+    unseen: Unseen | None = None,
 ) -> Project:
     """Find the photos' splits and labels, and match every class to the tree. The arguments are those of ``init``.
 
     A tree with leaves that no photo shows is cut down to the training classes, if the other splits allow it.
     """
     sources = find_sources(photos, tree_file, tree_options, labels, label_options, group_by)
-    datasets = {split: sources.build(split) for split in sources.configs}
-    nodes = {split: set(_nodes(dataset, sources.tree).tolist()) for split, dataset in datasets.items()}
+    if unseen:
+        sources.unseen = set_aside(sources, unseen, DEFAULT_TARGET_ACCURACY)
+    else:
+        _drop_unused_leaves(sources)
+    if group_by == "folder" and _names_recur(sources.build("train")):
+        for config in sources.configs.values():
+            config["group_by"] = "folder name"
+        sources.notes.append("Folders of one name are taken for one group, in whichever class they lie.")
+    return Project(
+        sources.folders,
+        sources.spec,
+        sources.tree,
+        sources.build("train"),
+        sources,
+        unseen=unseen.share if unseen else None,
+    )
+
+
+def _drop_unused_leaves(sources: Sources) -> None:
+    nodes = {split: set(_nodes(sources.build(split), sources.tree).tolist()) for split in sources.configs}
     leaves = sorted(node for node in nodes["train"] if node < sources.tree.num_classes)
     # An inner label stays one only while some leaf is left below it.
     reached = set(sources.tree.ancestors[leaves].flatten().tolist())
     if leaves and len(leaves) < sources.tree.num_classes and all(reached >= used for used in nodes.values()):
         cut_down(sources, leaves)
-    if group_by == "folder" and _names_recur(datasets["train"]):
-        for config in sources.configs.values():
-            config["group_by"] = "folder name"
-        sources.notes.append("Folders of one name are taken for one group, in whichever class they lie.")
-    return Project(sources.folders, sources.spec, sources.tree, sources.build("train"), sources)
 
 
 def _nodes(dataset: Any, tree: Hierarchy) -> np.ndarray:
@@ -149,14 +196,14 @@ def _names_recur(dataset: Any) -> bool:
     return 3 <= len({name for _, name in pairs}) < len(pairs)
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     """Python for a value, in which a path stays text: MMEngine would expand ``{{ ... }}`` even in a string."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False).replace("{", r"\x7b")
     if isinstance(value, dict):
-        return f"dict({', '.join(f'{key}={_literal(item)}' for key, item in value.items())})"
+        return f"dict({', '.join(f'{key}={literal(item)}' for key, item in value.items())})"
     if isinstance(value, list) and len(value) > 3 and isinstance(value[0], list):
-        return "[\n" + "".join(f"    {_literal(item)},\n" for item in value) + "]"
+        return "[\n" + "".join(f"    {literal(item)},\n" for item in value) + "]"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_literal, value))}]"
+        return f"[{', '.join(map(literal, value))}]"
     return repr(value)

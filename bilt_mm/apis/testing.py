@@ -19,6 +19,8 @@ from bilt_mm.report import add_report
 _PLAIN_WORDS = {
     "lca/accuracy": ("The best class is right for", "{:.1f}%"),
     "accuracy/top1": ("The likeliest class is right for", "{:.1f}%"),
+    "lca/mean_recall": ("Averaged over the classes, for", "{:.1f}%"),
+    "lca/recall_few": ("Over those under 20 photos, for", "{:.1f}%"),
     "lca/mistake_severity": ("A mistake is off by, in levels", "{:.2f}"),
     "lca/hier_dist@1": ("An answer is off by, on average", "{:.3f}"),
     "fallback/accuracy": ("The trusted answer is right for", "{:.1%}"),
@@ -65,7 +67,17 @@ def in_plain_words(metrics: Mapping[str, Any], images: int) -> str:
     """The main figures as a short table, or all of them if none is known."""
     rows = [(words, form.format(metrics[key])) for key, (words, form) in _PLAIN_WORDS.items() if key in metrics]
     rows = rows or [(key, f"{value:.4g}") for key, value in metrics.items() if isinstance(value, float)]
-    return "\n".join([f"On {images:,} test images:", *(f"  {words:<34}{value:>7}" for words, value in rows)])
+    unseen = metrics.get("fallback/unseen_images", 0)
+    tables = {f"On {images - unseen:,} test images{' of known classes' * bool(unseen)}:": rows}
+    if unseen:
+        apart = {key.replace("/", "/unseen_"): words for key, words in _PLAIN_WORDS.items()}
+        rows = [(words, form.format(metrics[key])) for key, (words, form) in apart.items() if key in metrics]
+        tables[f"On {unseen:,} images of classes that the tree lacks:"] = rows
+    return "\n".join(
+        line
+        for title, rows in tables.items()
+        for line in (title, *(f"  {words:<34}{value:>7}" for words, value in rows))
+    )
 
 
 class _DumpPredictions(DumpResults):

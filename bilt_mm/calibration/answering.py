@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from bilt_mm.calibration.decider import Answers, Decider
+from bilt_mm.calibration.decider import Answers, Decider, shifted
 from bilt_mm.calibration.softmax_climbing import SoftmaxEstimator
 from bilt_mm.functional.cautions import climbing_cautions
 from bilt_mm.functional.columns import to_tree_order
@@ -50,22 +50,30 @@ class Answerer(NamedTuple):
         output_leaves: The leaf of each of the model's outputs, or −1 for none.
         fall_back: A post-processor's ``predict``, or a :class:`Decider`'s ``answers``.
         is_trusted: False if that is only :func:`softmax_sums`.
+        shift: That of a post-processor that was made for one place.
     """
 
     tree: Hierarchy
     output_leaves: Tensor
     fall_back: Callable[[Tensor, Tensor], Answers]
     is_trusted: bool
+    shift: Tensor | None = None
 
     def __call__(self, logits: Tensor, scores: Tensor | None) -> tuple[Decided, Answers]:
         """The leaf, the trusted node, the path and their confidences, from outputs in the model's own order."""
         decided = decide(logits, scores, self.output_leaves, self.tree.num_classes)
-        return decided, self.fall_back(*decided)
+        return Decided(*shifted(*decided, self.shift)), self.fall_back(*decided)
 
     def annotate(self, samples: Sequence[Any]) -> None:
         """Write the answers into DataSamples that have ``pred_logits``. docs/calibration.md lists the fields."""
-        tree, (_, answers) = self.tree, self(*outputs_of(samples))
+        tree, (decided, answers) = self.tree, self(*outputs_of(samples))
         columns = [column.tolist() for column in answers[:4]] + [column.cpu() for column in answers[4:6]]
+        extras: dict[str, Any] = {"threshold": answers.threshold.tolist()} if self.is_trusted else {}
+        extras |= {} if answers.unseen is None else {"unseen": answers.unseen.tolist()}
+        extras |= {} if self.shift is None else {"place_logits": decided.logits}
+        for name, values in extras.items():
+            for sample, value in zip(samples, values, strict=True):
+                sample.set_field(value, f"pred_{name}")
         for sample, node, confidence, nodes, confidences, *curve in zip(samples, *columns, strict=True):
             # A shallow leaf is repeated on its way up.
             steps = dict(zip(nodes, confidences, strict=True))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bilt_mm.calibration.decider import Answers, Decider, Rule
 from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.calibration.fitting import CHUNK_NUMBERS, Fitter, effective_size
 from bilt_mm.calibration.inputs import (
     Array,
     Columns,
@@ -19,19 +20,22 @@ from bilt_mm.calibration.inputs import (
     checked_goal,
     checked_indices,
     checked_logits,
+    checked_outside,
+    distinct_nodes,
+    require_unseen_classes,
     warn_of_probabilities,
 )
-from bilt_mm.calibration.seen import PREFIX, Seen
+from bilt_mm.calibration.mix import estimate_mix, evenly
+from bilt_mm.calibration.seen import PREFIX, Seen, as_kept
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.cautions import climbing_cautions
-from bilt_mm.functional.conformal import conformal_caution, conformal_scores, samples_needed
-from bilt_mm.functional.fallback_scores import is_correct
+from bilt_mm.functional.conformal import conformal_caution, samples_needed, weighted_caution
 from bilt_mm.hierarchy import ClassKey, HierarchySpec, as_hierarchy
 from bilt_mm.stored_state import current_version, upgraded
 
+__all__ = ["CHUNK_NUMBERS", "FORMAT_VERSION", "PostProcessor"]
+
 FORMAT_VERSION = current_version("post-processor")
-CHUNK_NUMBERS = 2**21
-"""Samples are worked on in chunks of about this many numbers."""
 
 Self = TypeVar("Self", bound="PostProcessor")
 
@@ -50,12 +54,16 @@ class PostProcessor:
 
     Attributes:
         seen: The samples that it was fitted on; None if it was given only their summaries.
+        unseen: The share of pictures of classes outside the tree that it allows for, if any.
+        shift: What it adds to each leaf's logit, if :meth:`adapt` or :meth:`only` made it for a place.
     """
 
     _kinds: ClassVar[dict[str, type[PostProcessor]]] = {}
     default_goal: ClassVar[Mapping[str, float]] = {"confidence": 0.9}
     target_rule: ClassVar[Rule] = climbing_cautions
     """The rule whose caution is calibrated for a target accuracy."""
+
+    unseen: float | None = None
 
     def __init_subclass__(cls) -> None:
         cls._kinds[cls.__name__] = cls
@@ -72,7 +80,8 @@ class PostProcessor:
         self._columns = Columns(self.hierarchy, None)
         self._summarizer = self._new_estimator()
         self._estimators = nn.ModuleDict()
-        self._scores = torch.empty(0)
+        self.shift: Tensor | None = None
+        self._scores = self._shares = torch.empty(0)
         self.set_goal(confidence, target_accuracy, delta)
 
     @property
@@ -105,6 +114,8 @@ class PostProcessor:
         goal = checked_goal(confidence, target_accuracy, delta) or dict(self.default_goal)
         if "confidence" in goal and "confidence" not in self.default_goal:
             raise CalibrationError(f"{type(self).__name__} has no confidence threshold: give target_accuracy instead.")
+        if self.unseen and "delta" in goal:
+            raise CalibrationError("With unseen, the target holds on average: a few classes cannot support a delta.")
         self._goal = goal
         if self.fitted:
             self._decider = self._new_decider()
@@ -116,6 +127,7 @@ class PostProcessor:
         labels: LabelArray,
         start: Array | None = None,
         classes: Sequence[ClassKey] | None = None,
+        outside: Sequence[ClassKey | None] | None = None,
     ) -> Self:
         """Fit on samples that the classifier was not trained on.
 
@@ -124,17 +136,21 @@ class PostProcessor:
             labels: Shape (N,): each sample's true column, or the name of its node.
             start: Shape (N,): the columns that the classifier decides on; by default the argmax of the logits.
             classes: The name of each column, here and in later calls. By default they are the tree's leaves in order.
+            outside: For each sample None or, if the tree lacks its class, that class's name. Its label is then its
+                nearest node in the tree, by name or by its number there.
         """
         warn_of_probabilities(logits)
         columns = Columns(self.hierarchy, classes)
-        logits, start = self._in_tree(columns, logits, start)
-        self.fit_summaries(self.observe(logits, columns.nodes("labels", labels, len(logits)), start))
+        logits, start = columns.checked(logits, start)
+        numbers = checked_outside(outside, len(logits))
+        self.fit_summaries(self.observe(logits, columns.truths(labels, numbers), start, numbers))
         self._columns = columns
         return self
 
-    def observe(self, logits: Tensor, labels: Tensor, start: Tensor) -> Summary:
+    def observe(self, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor | None = None) -> Summary:
         """:meth:`summarize`, with what :attr:`seen` keeps."""
-        return self.summarize(logits, labels, start) | Seen.of(logits, labels, start).as_summary()
+        outside = torch.full_like(labels, -1) if outside is None else outside
+        return self.summarize(logits, labels, start) | Seen.of(logits, labels, start, outside).as_summary()
 
     def summarize(self, logits: Array, labels: Array, start: Array | None = None) -> Summary:
         """Reduce samples to what fitting needs: CPU tensors with a row for each, to concatenate at will.
@@ -159,23 +175,58 @@ class PostProcessor:
         """Fit on the concatenated results of :meth:`summarize`."""
         kept = {name.removeprefix(PREFIX): values for name, values in summaries.items() if name.startswith(PREFIX)}
         summaries = {name: values for name, values in summaries.items() if not name.startswith(PREFIX)}
+        self.seen, self.shift = Seen(**kept) if kept else None, None
+        summaries["outside"] = kept.get("outside", torch.full_like(summaries["labels"], -1))
+        self._warn_of_gaps(summaries["labels"], summaries["outside"])
+        return self._fitted_on(summaries, None)
+
+    def adapt(self: Self, logits: Array) -> Self:
+        """A new post-processor for the place that these unlabelled logits (N, K) come from.
+
+        It estimates the place's share of each class, corrects the logits for it, and is calibrated anew with the
+        samples weighted to match. It starts from the likeliest leaf after that correction, whatever ``start`` says.
+        Without a clear sign of another mix it answers as this one does, and its ``shift`` is as before.
+        """
+        warn_of_probabilities(logits)
+        return self.adapt_in_tree_order(self._columns.checked(logits, None)[0])
+
+    def adapt_in_tree_order(self: Self, logits: Tensor) -> Self:
+        """The same, whatever ``classes`` says."""
+        self._require_fitted()
+        if self.seen is None:
+            raise CalibrationError("This calibration kept no samples, so it cannot be adapted. Calibrate again.")
+        seen, leaves = self.seen, self.hierarchy.num_classes
+        # A checklist stays in force.
+        listed = torch.zeros(leaves) if self.shift is None else self.shift.where(self.shift == -torch.inf, 0)
+        is_known = (seen.labels < leaves) & (seen.outside < 0)
+        rows = is_known.nonzero()[:, 0]
+        rows, logits = evenly(rows[listed[seen.labels[rows]] == 0], leaves), evenly(logits, leaves).cpu()
+        if not (len(rows) and len(logits)):
+            return copy.copy(self)
+        unseen = self.answer(logits, logits.argmax(dim=1)).unseen
+        weights = torch.ones(len(logits)) if unseen is None else 1 - unseen
         with torch.inference_mode(False), torch.no_grad():
-            rows = self._usable_rows(summaries["labels"])
-            # Calibration sets are often sorted by class. A private generator leaves the global one alone.
-            rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
-            held = len(rows) // 2 if self._summarizer.learns else 0
-            estimators = {
-                "confidence": self._fitted_estimator(summaries, rows),
-                "target_accuracy": self._fitted_estimator(summaries, rows[:held]),
-            }
-            self._scores = self._conformal_scores(estimators["target_accuracy"], summaries, rows[held:])
-        self._estimators, self.seen = nn.ModuleDict(estimators), Seen(**kept) if kept else None
-        return self.set_goal(**self._goal)
+            place = as_kept(logits.float().clone()) + listed
+            mix = estimate_mix(seen.logits(leaves, rows) + listed, seen.labels[rows], place, weights.clone())
+        if mix is None:
+            return copy.copy(self)
+        sizes = seen.labels[is_known].bincount(minlength=leaves)
+        return self._moved(mix.shift + listed, mix.shares * listed.exp() / sizes.clamp(min=1))
+
+    def only(self: Self, nodes: Sequence[ClassKey]) -> Self:
+        """A new post-processor for a place that has only these classes or groups, calibrated on their samples."""
+        self._require_fitted()
+        tree = self.hierarchy
+        if not len(nodes):
+            raise CalibrationError("The checklist is empty.")
+        named = torch.tensor(distinct_nodes(tree, nodes))
+        is_listed = torch.isin(tree.ancestors[: tree.num_classes], named).any(dim=1).float()
+        return self._moved(is_listed.log(), is_listed)
 
     def predict(self, logits: Array, start: Array | None = None) -> Answers:
         """Answer for logits (N, K), on their device. ``start`` is as in :meth:`fit`."""
         warn_of_probabilities(logits)
-        return self.answer(*self._in_tree(self._columns, logits, start))
+        return self.answer(*self._columns.checked(logits, start))
 
     def answer(self, logits: Tensor, start: Tensor) -> Answers:
         """The same for logits and starting leaves in the tree's order, whatever ``classes`` says."""
@@ -183,12 +234,12 @@ class PostProcessor:
         logits, start = checked_logits(self.hierarchy, logits, start)
         decider = self._decider.to(logits.device)
         parts = [decider.answers(logits[rows], start[rows]) for rows in self._chunks(len(logits))]
-        return Answers(*map(torch.cat, zip(*parts, strict=True)))
+        return Answers.joined(parts)
 
     def as_module(self) -> nn.Module:
         """A copy of what :meth:`predict` runs, on the CPU and fit for ONNX. It does not check its input.
 
-        It maps ``(logits, start)`` to ``(node, confidence, path_nodes, path_confidence)``.
+        It maps ``(logits, start)`` to ``(node, confidence, path_nodes, path_confidence)``, and any ``unseen``.
         """
         self._require_fitted()
         decider = copy.deepcopy(self._decider).cpu().eval()
@@ -202,6 +253,8 @@ class PostProcessor:
             "format_version": FORMAT_VERSION,
             "classes": self.classes,
             "seen": self.seen and dict(vars(self.seen)),
+            "shift": self.shift,
+            "shares": self._shares,
             "type": type(self).__name__,
             "options": self.options,
             "goal": self.goal,
@@ -220,6 +273,8 @@ class PostProcessor:
             restored = kind(state["hierarchy"], **state["goal"], **state["options"])
             restored._columns = Columns(restored.hierarchy, state["classes"])
             restored.seen = state["seen"] and Seen(**{name: values.cpu() for name, values in state["seen"].items()})
+            restored.shift = None if state["shift"] is None else state["shift"].cpu()
+            restored._shares = restored._shares if state["shares"] is None else state["shares"].cpu()
             if tensors := {name: tensor.cpu() for name, tensor in state["tensors"].items()}:
                 restored._scores = tensors.pop("scores")
                 for goal in ("confidence", "target_accuracy"):
@@ -233,56 +288,85 @@ class PostProcessor:
         settings = ", ".join(f"{name}={value!r}" for name, value in (self.goal | self.options).items())
         return f"{type(self).__name__}({self.hierarchy}, {settings})"
 
-    def _in_tree(self, columns: Columns, logits: Array, start: Array | None) -> tuple[Tensor, Tensor]:
-        logits = columns.in_tree_order(logits)
-        if start is not None and columns.classes:
-            start = columns.nodes("start", start, len(logits))
-        return checked_logits(self.hierarchy, logits, start)
-
     def _new_estimator(self) -> Estimator:
         raise NotImplementedError
 
-    def _fitted_estimator(self, summaries: Mapping[str, Tensor], rows: Tensor) -> Estimator:
-        estimator = self._new_estimator()
-        if estimator.learns and len(rows):
-            summary = {name: values[rows] for name, values in summaries.items()}
-            estimator.fit(summary, summary["labels"])
-        return estimator
+    def _fitted_on(self: Self, summaries: Mapping[str, Tensor], ratios: Tensor | None) -> Self:
+        """``ratios`` (K,) say how much commoner each leaf is at a place than among the samples."""
+        labels, outside = summaries["labels"], summaries["outside"]
+        is_known = (labels < self.hierarchy.num_classes) & (outside < 0)
+        with torch.inference_mode(False), torch.no_grad():
+            by_sample = None if ratios is None else ratios[labels * is_known] * is_known
+            is_used = is_known if by_sample is None else by_sample > 0
+            fitter = Fitter(self.hierarchy, self._new_estimator, type(self).target_rule, summaries)
+            if self.unseen:
+                fitted = fitter.by_class((is_used | (outside >= 0)).nonzero()[:, 0], self.unseen, by_sample)
+            else:
+                fitted = fitter.in_halves(is_used.nonzero()[:, 0], by_sample)
+        self._estimators, self._scores, self._shares = fitted
+        return self.set_goal(**self._goal)
 
-    def _conformal_scores(self, estimator: Estimator, summaries: Mapping[str, Tensor], rows: Tensor) -> Tensor:
-        cautions, correct = [], []
-        for chunk in self._chunks(len(rows)):
-            summary = {name: values[rows[chunk]] for name, values in summaries.items()}
-            nodes, posteriors = estimator.estimate(summary)
-            cautions.append(type(self).target_rule(posteriors, estimator.rings.specificity[nodes]))
-            correct.append(is_correct(self.hierarchy, nodes, summary["labels"][:, None]))
-        return conformal_scores(torch.cat(cautions), torch.cat(correct))
+    def _moved(self: Self, shift: Tensor, ratios: Tensor) -> Self:
+        moved, seen, leaves = copy.copy(self), self.seen, self.hierarchy.num_classes
+        moved.shift = shift
+        worth = (
+            0.0 if seen is None else effective_size(ratios[seen.labels[(seen.labels < leaves) & (seen.outside < 0)]])
+        )
+        if seen is None or worth < 4 * samples_needed(self._goal.get("target_accuracy", 0.95), self._goal.get("delta")):
+            warnings.warn(
+                f"The calibration has the worth of only {worth:.0f} pictures of this place's classes, too few to be "
+                "made anew. Its thresholds are kept, so the target is not assured here.",
+                stacklevel=3,
+            )
+            return moved.set_goal(**self._goal)
+        parts = []
+        for rows in self._chunks(len(seen.labels)):
+            # A sample of a class that the place lacks has no weight, but must still have a finite logit.
+            own = seen.logits(leaves, rows)
+            logits = own + shift
+            logits[logits.amax(dim=1) == -torch.inf] = 0
+            parts.append(self.summarize(logits, seen.labels[rows]) | self._summarizer.of_any_place(own))
+        summaries = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return moved._fitted_on(summaries | {"outside": seen.outside}, ratios)
 
     def _new_decider(self) -> Decider:
         estimator = self._estimators["confidence" if "confidence" in self._goal else "target_accuracy"]
         assert isinstance(estimator, Estimator)
         if "confidence" in self._goal:
-            return Decider(estimator, climbing_cautions, torch.tensor(self._goal["confidence"]).float())
+            return Decider(estimator, climbing_cautions, torch.tensor(self._goal["confidence"]).float(), self.shift)
         target, delta = self._goal["target_accuracy"], self._goal.get("delta")
-        caution = conformal_caution(self._scores, target, delta)
-        if caution == torch.inf:
+        if len(self._shares):
+            caution = weighted_caution(self._scores, self._shares, target, delta)
+        else:
+            caution = conformal_caution(self._scores, target, delta)
+        if caution == torch.inf and len(self._shares):
+            warnings.warn(
+                f"There are too few calibration pictures{' or unseen classes' * bool(self.unseen)} for "
+                f"{self._goal}, so every answer is withdrawn to the root.",
+                stacklevel=3,
+            )
+        elif caution == torch.inf:
             needed = samples_needed(target, delta)
             warnings.warn(
                 f"The calibration set is too small for {self._goal}, so every answer is withdrawn to the "
                 f"root. It takes at least {2 * needed - 1 if estimator.learns else needed:,} samples.",
                 stacklevel=3,
             )
-        return Decider(estimator, type(self).target_rule, caution)
+        return Decider(estimator, type(self).target_rule, caution, self.shift)
 
-    def _usable_rows(self, labels: Tensor) -> Tensor:
-        leaves = self.hierarchy.num_classes
-        rows = (labels < leaves).nonzero()[:, 0]
+    def _warn_of_gaps(self, labels: Tensor, outside: Tensor) -> None:
+        leaves, is_unseen = self.hierarchy.num_classes, outside >= 0
+        rows = ((labels < leaves) & ~is_unseen).nonzero()[:, 0]
         if not len(rows):
             raise CalibrationError("There is nothing to fit on: no sample is labelled with a leaf.")
-        if len(rows) < len(labels):
+        if self.unseen:
+            require_unseen_classes(len(outside[is_unseen].unique()), self.unseen, self._goal.get("target_accuracy"))
+        elif is_unseen.any():
+            message = f"{int(is_unseen.sum()):,} samples of classes outside the tree are left out: unseen is not set."
+            warnings.warn(message, stacklevel=3)
+        if coarse := len(labels) - len(rows) - int(is_unseen.sum()):
             warnings.warn(
-                f"{len(labels) - len(rows):,} of {len(labels):,} calibration samples are labelled with an "
-                "inner node, and are left out.",
+                f"{coarse:,} of {len(labels):,} calibration samples are labelled with an inner node, and are left out.",
                 stacklevel=3,
             )
         absent = (torch.bincount(labels[rows], minlength=leaves) == 0).nonzero()[:, 0]
@@ -292,7 +376,6 @@ class PostProcessor:
                 f"{self.hierarchy.names[int(absent[0])]!r}. The goal holds only for data like that set.",
                 stacklevel=3,
             )
-        return rows
 
     def _chunks(self, samples: int) -> list[slice]:
         size = max(1, CHUNK_NUMBERS // self._summarizer.row_cost)

@@ -20,8 +20,9 @@ def cost_table(fitted: PostProcessor) -> str:
     ]
     goals: list[dict[str, Any]] = [fitted.goal]
     goals += [goal for goal in usual if goal["target_accuracy"] != fitted.goal.get("target_accuracy")]
+    known = (seen.outside < 0).nonzero()[:, 0]
     lines = [
-        f"Of the {len(seen.labels):,} calibration images, the answer is",
+        f"Of the {len(known):,} calibration images{' of known classes' * bool(fitted.unseen)}, the answer is",
         f"  {'when asked for':<24}a class  a group  withdrawn",
     ]
     for goal in sorted(goals, key=lambda goal: goal.get("target_accuracy") or 0):
@@ -29,7 +30,7 @@ def cost_table(fitted: PostProcessor) -> str:
             # The row itself shows that a goal is out of reach.
             warnings.simplefilter("ignore")
             trial.set_goal(**goal)
-        chunks = torch.arange(len(seen.labels)).split(max(1, CHUNK_NUMBERS // tree.num_classes))
+        chunks = known.split(max(1, CHUNK_NUMBERS // tree.num_classes))
         nodes = torch.cat([trial.answer(seen.logits(tree.num_classes, rows), seen.start[rows]).node for rows in chunks])
         is_class = nodes < tree.num_classes
         is_withdrawn = ~is_class & (tree.leaf_counts[nodes] == tree.num_classes)

@@ -1,19 +1,30 @@
 """An estimator, a rule and a caution, as one module."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from bilt_mm.calibration.estimator import Estimator
-from bilt_mm.functional.cautions import answer_steps
+from bilt_mm.calibration.seen import as_kept
+from bilt_mm.functional.cautions import answer_steps, leaf_thresholds
 from bilt_mm.functional.columns import to_tree_order
 
 Rule = Callable[[Tensor, Tensor], Tensor]
 """From candidates' posteriors and sIG to their cautions; see ``bilt_mm.functional.cautions``."""
 
 
-class Answers(NamedTuple):
+class _Answers(NamedTuple):
+    node: Tensor
+    confidence: Tensor
+    path_nodes: Tensor
+    path_confidence: Tensor
+    curve_nodes: Tensor
+    curve_cautions: Tensor
+
+
+class Answers(_Answers):
     """What a post-processor says of N samples, on a tree of depth H.
 
     Attributes:
@@ -23,14 +34,31 @@ class Answers(NamedTuple):
         path_confidence: Shape (N, H + 1): the estimated posterior of each.
         curve_nodes: Shape (N, S): the candidates of the rule in use, from specific to general.
         curve_cautions: Shape (N, S): at caution c the answer is the first candidate with c or more here.
+        threshold: Shape (N,): the confidence that the starting leaf needs in order to be the answer.
+        unseen: Shape (N,): the probability of a class that the tree lacks; None unless it was fitted for such.
     """
 
-    node: Tensor
-    confidence: Tensor
-    path_nodes: Tensor
-    path_confidence: Tensor
-    curve_nodes: Tensor
-    curve_cautions: Tensor
+    # Not among the fields, since programs unpack those six.
+    threshold: Any = None
+    unseen: Tensor | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        """Those of several chunks."""
+        answers = cls(*map(torch.cat, zip(*parts, strict=True)))
+        answers.threshold = torch.cat([part.threshold for part in parts])
+        unseen = [part.unseen for part in parts if part.unseen is not None]
+        answers.unseen = torch.cat(unseen) if unseen else None
+        return answers
+
+
+def shifted(logits: Tensor, start: Tensor, shift: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Logits (N, K) and starting leaves for a place that has its own ``shift`` (K,), if it has one."""
+    if shift is None:
+        return logits, start
+    # Its calibration rests on what was kept of the samples, so new ones must lose the same.
+    logits = as_kept(logits.float()) + shift.to(logits.device)
+    return logits, logits.argmax(dim=1)
 
 
 class Decider(nn.Module):
@@ -38,28 +66,39 @@ class Decider(nn.Module):
 
     Attributes:
         columns: The leaf of each column that ``forward`` gets, if they are not in the tree's order.
+        shift: What it adds to each leaf's logit, for a place with its own mix of classes.
     """
 
     caution: Tensor
     columns: Tensor | None = None
 
-    def __init__(self, estimator: Estimator, rule: Rule, caution: Tensor) -> None:
+    def __init__(self, estimator: Estimator, rule: Rule, caution: Tensor, shift: Tensor | None = None) -> None:
         super().__init__()
         self.estimator = estimator
-        self.rule = rule
+        self.rule, self.shift = rule, shift
         self.register_buffer("caution", caution)
 
-    def forward(self, logits: Tensor, start: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """``node``, ``confidence``, ``path_nodes`` and ``path_confidence``, as in :class:`Answers`."""
+    def forward(self, logits: Tensor, start: Tensor) -> tuple[Tensor, ...]:
+        """``node``, ``confidence``, ``path_nodes``, ``path_confidence`` and any ``unseen``, as in :class:`Answers`."""
         if self.columns is not None:
             logits, start = to_tree_order(logits, self.columns, self.estimator.rings.sizes[0]), self.columns[start]
-        return self.answers(logits, start)[:4]
+        answers = self.answers(logits, start)
+        return answers[:4] if answers.unseen is None else (*answers[:4], answers.unseen)
 
     def answers(self, logits: Tensor, start: Tensor) -> Answers:
-        """The same, with the curve."""
-        nodes, posteriors = self.estimator.estimate(self.estimator.summarize(logits, start))
-        cautions = self.rule(posteriors, self.estimator.rings.specificity[nodes])
+        """The same with the curve, for logits that are in the tree's order."""
+        own, (logits, start) = logits, shifted(logits, start, self.shift)
+        summary = self.estimator.summarize(logits, start)
+        if self.shift is not None:
+            summary |= self.estimator.of_any_place(own)
+        nodes, posteriors = self.estimator.estimate(summary)
+        specificity = self.estimator.rings.specificity[nodes]
+        cautions = self.rule(posteriors, specificity)
         steps = answer_steps(cautions, self.caution)
         node, confidence = nodes.gather(1, steps)[:, 0], posteriors.gather(1, steps)[:, 0]
-        path = self.estimator.path_through(node, logits, nodes, posteriors)
-        return Answers(node, confidence, *path, nodes, cautions)
+        answers = Answers(
+            node, confidence, *self.estimator.path_through(node, logits, nodes, posteriors), nodes, cautions
+        )
+        answers.threshold = leaf_thresholds(self.rule, posteriors, specificity, self.caution)
+        answers.unseen = self.estimator.unseen(summary)
+        return answers

@@ -29,12 +29,20 @@ class Estimator(nn.Module):
         """Reduce logits (N, K) and starting leaves (N,), without using fitted values."""
         raise NotImplementedError
 
+    def of_any_place(self, logits: Tensor) -> Summary:
+        """The part of a summary that must come from the model's own logits, not from those corrected for a place."""
+        return {}
+
     def fit(self, summary: Summary, labels: Tensor) -> None:
         """Learn from N ≥ 1 samples and their true leaves."""
 
     def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
         """Candidate nodes (N, S) from specific to general, and their posteriors (N, S)."""
         raise NotImplementedError
+
+    def unseen(self, summary: Summary) -> Tensor | None:
+        """Shape (N,): the probability of a class that the tree lacks, if the method knows of such."""
+        return None
 
     def path_through(self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor) -> tuple[Tensor, Tensor]:
         """A path (N, R) through each answer, with its posteriors: the candidates, if they form one."""

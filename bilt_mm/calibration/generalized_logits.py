@@ -1,9 +1,11 @@
 """Generalized logits (Davis, Liang, Enouen and Ilin)."""
 
+from numbers import Real
 from typing import Any
 
 from bilt_mm.calibration.base import PostProcessor
 from bilt_mm.calibration.estimator import Estimator
+from bilt_mm.calibration.open_estimator import OpenEstimator
 from bilt_mm.calibration.shared_estimator import SharedEstimator
 from bilt_mm.calibration.slides_estimator import SlidesEstimator
 from bilt_mm.errors import CalibrationError
@@ -21,6 +23,8 @@ class GeneralizedLogitPostProcessor(PostProcessor):
         estimator: "shared", one model for all leaves; or "slides", one for each leaf and ring.
         start_leaf: "prediction", the classifier's own; or, with the slides' estimator, "posterior": the
             leaf with the highest estimated posterior, which can spoil a correct prediction.
+        unseen: Keep the goal when this share of the pictures is of classes that the tree lacks, for which the nearest
+            group is the right answer. :meth:`fit` then needs examples of such classes, marked by ``outside``.
 
     Other arguments as for :class:`PostProcessor`.
     """
@@ -36,6 +40,7 @@ class GeneralizedLogitPostProcessor(PostProcessor):
         *,
         estimator: str = "shared",
         start_leaf: str = "prediction",
+        unseen: float | None = None,
     ) -> None:
         if estimator not in ("shared", "slides"):
             raise CalibrationError(f"estimator must be 'shared' or 'slides', not {estimator!r}.")
@@ -46,14 +51,20 @@ class GeneralizedLogitPostProcessor(PostProcessor):
                 "start_leaf='posterior' needs estimator='slides': the shared estimator learns only about "
                 "the leaf that the classifier predicts."
             )
-        self.estimator, self.start_leaf = estimator, start_leaf
+        if unseen is not None and not (isinstance(unseen, Real) and 0 <= float(unseen) < 1):
+            raise CalibrationError(f"unseen must be a share from 0 to below 1, not {unseen!r}.")
+        if unseen and estimator != "shared":
+            raise CalibrationError("unseen needs estimator='shared'.")
+        self.estimator, self.start_leaf, self.unseen = estimator, start_leaf, float(unseen) if unseen else None
         super().__init__(hierarchy, confidence, target_accuracy, delta)
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"estimator": self.estimator, "start_leaf": self.start_leaf}
+        return {"estimator": self.estimator, "start_leaf": self.start_leaf} | (
+            {"unseen": self.unseen} if self.unseen else {}
+        )
 
     def _new_estimator(self) -> Estimator:
         if self.estimator == "slides":
             return SlidesEstimator(self.hierarchy, start_by_posterior=self.start_leaf == "posterior")
-        return SharedEstimator(self.hierarchy)
+        return OpenEstimator(self.hierarchy, self.unseen) if self.unseen else SharedEstimator(self.hierarchy)

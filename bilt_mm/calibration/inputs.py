@@ -9,10 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bilt_mm.calibration.seen import class_numbers
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.conformal import classes_needed
 from bilt_mm.hierarchy import ClassKey, Hierarchy, match_classes
 from bilt_mm.hierarchy.labels import Labels
+from bilt_mm.hierarchy.matching import candidates
 
 Array = Tensor | np.ndarray
 LabelArray = Array | Sequence[int] | Sequence[ClassKey]
@@ -42,6 +45,13 @@ class Columns:
             logits if logits.is_floating_point() else logits.float(), self.leaves, self.tree.num_classes
         )
 
+    def checked(self, logits: Array, start: Array | None) -> tuple[Tensor, Tensor]:
+        """:func:`checked_logits` in the tree's order, from logits and decisions by column."""
+        logits = self.in_tree_order(logits)
+        if start is not None and self.classes:
+            start = self.nodes("start", start, len(logits))
+        return checked_logits(self.tree, logits, start)
+
     def nodes(self, name: str, values: LabelArray, samples: int) -> Tensor:
         """Each sample's node, from its name or its column. Without ``classes``, a number is any node."""
         keys: Any = values
@@ -56,17 +66,65 @@ class Columns:
             return checked_indices(name, keys, samples, self.tree.num_nodes)
         return self.leaves[checked_indices(name, keys, samples, self.width).cpu()]
 
+    def truths(self, labels: LabelArray, outside: Tensor) -> Tensor:
+        """:meth:`nodes` of the labels. That of a sample from ``outside`` is a group, which no column stands for."""
+        is_outside = outside >= 0
+        if not is_outside.any() or len(labels) != len(outside):
+            return self.nodes("labels", labels, len(outside))
+        listed: Any = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else labels
+        known = [label for label, flag in zip(listed, is_outside.tolist(), strict=True) if not flag]
+        keys = [label for label, flag in zip(listed, is_outside.tolist(), strict=True) if flag]
+        groups = {key: _group(self.tree, key) for key in set(map(_hashable, keys))}
+        nodes = torch.empty_like(outside)
+        nodes[~is_outside] = self.nodes("labels", known, len(known))
+        nodes[is_outside] = torch.tensor([groups[_hashable(key)] for key in keys])
+        return nodes
+
+
+def distinct_nodes(tree: Hierarchy, keys: Sequence[ClassKey]) -> list[int]:
+    """The nodes that these names mean. Two names may mean the same one."""
+    keys = list(dict.fromkeys(map(_plain, keys)))
+    found = candidates(tree, keys)
+    # That raises the error which names the near misses.
+    match_classes(tree, [key for key, nodes in zip(keys, found, strict=True) if len(nodes) != 1])
+    return sorted({node for nodes in found for node in nodes})
+
+
+def checked_outside(outside: Sequence[Any] | None, samples: int) -> Tensor:
+    """A number for each sample's unseen class, or −1."""
+    if outside is None:
+        return torch.full((samples,), -1)
+    if len(outside) != samples:
+        raise CalibrationError(f"outside must have an entry for each of the {samples} rows, not {len(outside)}.")
+    names = outside.tolist() if isinstance(outside, Tensor | np.ndarray) else outside
+    if any(isinstance(name, bool) for name in names):
+        raise CalibrationError("outside takes None or the name of a class, since each unseen class is one sample.")
+    # A table or an array of text has no None, but an empty cell or NaN.
+    return class_numbers([None if name in (None, "") or name != name else _plain(name) for name in names])
+
+
+def require_unseen_classes(found: int, share: float, target: float | None) -> None:
+    """Refuse too few examples of unseen classes."""
+    if found < (needed := classes_needed(target or 0.0, share)):
+        goal = f" at a target of {target:g}" if target else ""
+        raise CalibrationError(
+            f"unseen={share:g}{goal} needs pictures of at least {needed} classes that the tree lacks, and there are "
+            f"{found}; {2 * needed} or more give far more specific answers. Add photos of other classes to the "
+            "validation set, or let init or fit set classes aside with --min-pictures N or --set-aside N."
+        )
+
+
+def looks_like_probabilities(logits: Array) -> bool:
+    """Whether no value is negative, and each row sums to 1."""
+    rows = _as_tensor(logits)[:1000].float()
+    if rows.ndim != 2 or rows.shape[1] < 2 or not len(rows):
+        return False
+    return bool((rows >= 0).all() and (rows.sum(dim=1) - 1).abs().max() < 0.01)
+
 
 def warn_of_probabilities(logits: Array) -> None:
     """Taken for logits, probabilities make every sample look unsure."""
-    rows = _as_tensor(logits)[:1000].float()
-    if (
-        rows.ndim == 2
-        and rows.shape[1] > 1
-        and len(rows)
-        and (rows >= 0).all()
-        and (rows.sum(dim=1) - 1).abs().max() < 0.01
-    ):
+    if looks_like_probabilities(logits):
         warnings.warn(
             "These logits look like probabilities: none is negative, and each row sums to 1. Pass their logarithm, or "
             "the answers will be far less specific than they could be.",
@@ -123,6 +181,25 @@ def checked_indices(name: str, values: Array, samples: int, limit: int) -> Tenso
     if len(outside):
         raise CalibrationError(f"{name} must lie in 0 to {limit - 1} on this tree, not {int(outside[0])}.")
     return values
+
+
+def _group(tree: Hierarchy, key: Any) -> int:
+    """The inner node that a number, name or path means. A name that a group shares with its leaf means the group."""
+    if key in (None, "", ()) or (key == tree.names[tree.root] and tree.names.count(key) == 1):
+        return tree.root
+    node = tree.node(int(key) if isinstance(key, Real) else key)  # type: ignore[call-overload]
+    if node >= tree.num_classes:
+        return node
+    if isinstance(key, Real) or tree.names[tree.parents[node]] != tree.names[node]:
+        raise CalibrationError(
+            f"A sample from outside the tree is labelled with the leaf {tree.names[node]!r}. Label it with the nearest "
+            "group that the tree has, or with the root."
+        )
+    return tree.parents[node]
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(key) if isinstance(key, list) else key
 
 
 def _plain(key: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bilt_mm.calibration.inputs import Array, Columns, LabelArray, checked_indices, checked_logits
 from bilt_mm.functional.fallback_scores import fallback_scores
-from bilt_mm.functional.lca import lca_scores, ranked_columns
+from bilt_mm.functional.lca import lca_scores, ranked_columns, recall_scores
 from bilt_mm.hierarchy import ClassKey, HierarchySpec, as_hierarchy
 
 
@@ -27,7 +27,8 @@ def lca_metrics(
     columns = Columns(as_hierarchy(hierarchy), classes)
     scores, _ = checked_logits(columns.tree, columns.in_tree_order(scores), None)
     ranked = ranked_columns(scores, min(max(topk), columns.width)).cpu()
-    return lca_scores(columns.tree.level_labels, ranked, columns.nodes("labels", labels, len(scores)).cpu(), topk)
+    tree, truths = columns.tree, columns.nodes("labels", labels, len(scores)).cpu()
+    return lca_scores(tree.level_labels, ranked, truths, topk) | recall_scores(ranked[:, 0], truths, tree.num_classes)
 
 
 def fallback_metrics(

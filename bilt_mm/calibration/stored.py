@@ -55,7 +55,8 @@ class Calibration:
     @property
     def answerer(self) -> Answerer:
         """Gives the trusted answers."""
-        return Answerer(self.post_processor.hierarchy, self.output_leaves, self.post_processor.answer, True)
+        post = self.post_processor
+        return Answerer(post.hierarchy, self.output_leaves, post.answer, True, post.shift)
 
     def annotate(self, samples: Sequence[Any]) -> None:
         """Add the trusted answer to DataSamples that have ``pred_logits``."""

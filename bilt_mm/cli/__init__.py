@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import sys
+import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,7 @@ from bilt_mm.version import __version__
 
 _NAMES = (
     "demo",
+    "fit",
     "tree",
     "init",
     "train",
@@ -65,7 +67,9 @@ def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status: 1 for bad input, 2 for bad arguments."""
     argv = sys.argv[1:] if argv is None else argv
-    args = build_parser(argv[:1]).parse_args(argv)
+    # Before the command's imports, which count against a time limit.
+    args = argparse.Namespace(started=time.monotonic())
+    build_parser(argv[:1]).parse_args(argv, args)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Class names may hold letters that the output's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -13,9 +13,9 @@ from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.terminal import brief_output
 
 
-def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
+def add_runner_arguments(parser: argparse.ArgumentParser, or_else: str = "") -> None:
     """The config, and the flags of every command that starts a Runner."""
-    parser.add_argument("config", help="a config file, or the name of one that comes with bilt_mm")
+    parser.add_argument("config", help=f"a config file, or the name of one that comes with bilt_mm{or_else}")
     parser.add_argument("--work-dir", help="where logs and checkpoints go (default: work_dirs/<config name>)")
     parser.add_argument("--amp", action="store_true", help="use mixed precision (bfloat16 on a CPU)")
     parser.add_argument("--no-pin-memory", action="store_true", help="do not pin the data loaders' memory")
@@ -31,11 +31,29 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     add_verbose_argument(parser)
 
 
-def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
-    """Those of a command that runs a checkpoint on a config's images."""
-    add_runner_arguments(parser)
-    parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
+def add_checkpoint_arguments(parser: argparse.ArgumentParser, with_logits: str = "the tree") -> None:
+    """Those of a command that runs a checkpoint on a config's images, or takes saved logits."""
+    add_runner_arguments(parser, f"; with saved logits, {with_logits}")
+    parser.add_argument(
+        "checkpoint", help="a checkpoint, or a work_dir for its best or else its last one; or saved logits"
+    )
+    add_classes_argument(parser)
     add_overlap_argument(parser)
+
+
+def add_classes_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag of every command that takes saved logits."""
+    parser.add_argument("--classes", metavar="FILE", help="the name of each column of saved logits, one on each line")
+
+
+def add_unseen_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag that allows for classes outside the tree."""
+    parser.add_argument(
+        "--unseen",
+        type=float,
+        metavar="SHARE",
+        help="keep the target if this share, e.g. 0.2, is of classes not in the tree",
+    )
 
 
 def add_verbose_argument(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,7 @@ from bilt_mm.datasets.hierarchical import HierarchicalDataset
 from bilt_mm.datasets.label_table import LabelTableDataset
 from bilt_mm.datasets.loading import LoadPicture
 from bilt_mm.datasets.safeguards import ReadableImages, ReseededWorkers
+from bilt_mm.datasets.sampler import ShortEpochSampler
 from bilt_mm.datasets.split_lists import INaturalist2019Dataset, TieredImageNetHDataset
 from bilt_mm.datasets.transforms import CutBanner, ReflectPad
 
@@ -27,5 +28,6 @@ __all__ = [
     "ReadableImages",
     "ReflectPad",
     "ReseededWorkers",
+    "ShortEpochSampler",
     "TieredImageNetHDataset",
 ]

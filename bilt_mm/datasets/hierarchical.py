@@ -11,9 +11,10 @@ from mmpretrain.registry import DATASETS
 
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
 from bilt_mm.errors import ClassMatchError
-from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
-from bilt_mm.hierarchy.labels import ClassMap, Labels
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.labels import ClassMap, Labels, nested
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
+from bilt_mm.hierarchy.unseen import place_classes
 
 
 @DATASETS.register_module()
@@ -30,6 +31,9 @@ class HierarchicalDataset(DatasetWrapper):
         pipeline: If given, it takes the place of the wrapped data set's.
         class_map: What the tree calls some of the classes, keyed by their name or by their label.
         drop_missing: Leave out the images of classes that are not in the tree, instead of refusing them.
+        unseen: True keeps those images, with the nearest group that the tree has for their ``gt_label``, and their
+            class's path as ``gt_unseen``. A list of such paths keeps only the images of those classes.
+        taxonomy: The larger tree that ``hierarchy`` was cut from, which knows where such classes belong.
 
     Attributes:
         source_labels: The labels of the wrapped data set, with the node of each.
@@ -42,11 +46,18 @@ class HierarchicalDataset(DatasetWrapper):
         pipeline: Sequence[Any] | None = None,
         class_map: ClassMap | None = None,
         drop_missing: bool = False,
+        unseen: bool | Sequence[str] = False,
+        taxonomy: HierarchySpec | None = None,
     ) -> None:
         super().__init__(dataset, pipeline)
         self.hierarchy = tree = as_hierarchy(hierarchy)
         source = Labels.of_dataset(self.dataset)
-        self._nodes = source.nodes_in(tree, class_map, allow_missing=drop_missing)
+        whole = tree if taxonomy is None else as_hierarchy(taxonomy)
+        self._nodes = source.nodes_in(whole, class_map, allow_missing=drop_missing or bool(unseen))
+        self._unseen: list[str | None] = [None] * len(self._nodes)
+        if unseen or taxonomy is not None:
+            self._place(source, whole, unseen, drop_missing)
+        self._wraps_unseen = any(getattr(inner, "unseen_classes", ()) for inner in nested(self.dataset))
         self.source_labels = Labels(source.names, tree=tree, nodes=self._nodes)
         self._metainfo = {key: value for key, value in self._metainfo.items() if key != "class_paths"}
         self._metainfo.update(classes=tuple(tree.classes), hierarchy=tree.to_dict())
@@ -55,8 +66,8 @@ class HierarchicalDataset(DatasetWrapper):
         if unused := [key for key in class_map or {} if key not in known]:
             message = f"class_map names {unused[0]!r}, which is no class of the data set."
             print_log(message, logger="current", level=logging.WARNING)
-        if drop_missing and NO_NODE in self._nodes:
-            self._drop_missing()
+        if (drop_missing or unseen) and NO_NODE in self._nodes:
+            self._drop_missing(is_logged=not unseen and taxonomy is None)
 
     @property
     def has_inner_labels(self) -> bool:
@@ -80,13 +91,37 @@ class HierarchicalDataset(DatasetWrapper):
                 sample.set_gt_score(scores)
             if "gt_label" in sample:
                 node = self._node(sample.gt_label)
+                if name := self._unseen[int(sample.gt_label)] or self._inner_unseen(index):
+                    sample.set_field(name, "gt_unseen", field_type="metainfo")
                 sample.set_gt_label(node).set_field(torch.tensor(self._level_labels[node]), "gt_level_labels")
         return self._relabelled(item) if isinstance(item, dict) else item
+
+    def _place(self, source: Labels, whole: Hierarchy, unseen: bool | Sequence[str], drop_missing: bool) -> None:
+        """Turn nodes of the whole taxonomy into those of the tree."""
+        if source.names is None:
+            raise ClassMatchError("Unseen classes are told by name, and the data set has none. Give it classes=[...].")
+        keys = source.names if source.tree is None else list(map(source.tree.path, source.nodes))
+        for label, (node, name) in enumerate(place_classes(self.hierarchy, keys, self._nodes, whole)):
+            if name and not (unseen or drop_missing):
+                raise ClassMatchError(f"The class {name!r} is not in the tree. Give drop_missing=True or unseen=True.")
+            is_kept = (unseen or not name) if isinstance(unseen, bool) else name in unseen
+            self._nodes[label], self._unseen[label] = node if is_kept else NO_NODE, name
+
+    def _inner_unseen(self, index: int) -> str | None:
+        """What a wrapper within says of an image, which this one's pipeline has not packed."""
+        return super().get_data_info(index).get("gt_unseen") if self._wraps_unseen else None
+
+    @property
+    def unseen_classes(self) -> list[str]:
+        """The paths of the classes that the tree lacks, and whose images are kept."""
+        return [name for name, node in zip(self._unseen, self._nodes, strict=True) if name and node != NO_NODE]
 
     def _relabelled(self, info: dict[str, Any]) -> dict[str, Any]:
         if "gt_label" not in info:
             return info
         node = self._node(info["gt_label"])
+        if name := self._unseen[int(np.asarray(info["gt_label"]).item())]:
+            info = {**info, "gt_unseen": name}
         return {**info, "gt_label": node, "gt_level_labels": self._level_labels[node].copy()}
 
     def _node(self, label: Any) -> int:
@@ -108,11 +143,13 @@ class HierarchicalDataset(DatasetWrapper):
         width = self.hierarchy.num_nodes if self.has_inner_labels else self.hierarchy.num_classes
         return scores.new_zeros(width).index_add(0, nodes[nodes >= 0], scores[nodes >= 0])
 
-    def _drop_missing(self) -> None:
+    def _drop_missing(self, is_logged: bool) -> None:
         labels = [int(self.dataset.get_data_info(index)["gt_label"]) for index in range(len(self.dataset))]
         self.indices = np.flatnonzero(np.array(self._nodes)[labels] != NO_NODE)
         if not len(self.indices):
             raise ClassMatchError("No image is left: none of the data set's classes is in the tree.")
+        if not is_logged:
+            return
         print_log(
             f"{len(labels) - len(self.indices):,} images of {self._nodes.count(NO_NODE):,} classes that are not "
             "in the tree are left out.",

@@ -67,12 +67,13 @@ def apply_config(fitted: PostProcessor, wanted: Mapping[str, Any]) -> None:
         _require_same_tree(fitted, as_hierarchy(wanted["hierarchy"]))
     kind = wanted.get("type", type(fitted))
     differing = [key for key, value in fitted.options.items() if wanted.get(key, value) != value]
+    differing += ["unseen"] * bool(wanted.get("unseen") and not fitted.unseen)
     if (MODELS.get(kind) if isinstance(kind, str) else kind) is not type(fitted) or differing:
         raise CalibrationError(
             f"The checkpoint holds a {fitted}, but the config asks for another "
             f"{', '.join(differing) or 'type'}. Run {CALIBRATE_COMMAND}."
         )
-    unknown = set(wanted) - {"type", "hierarchy", "_scope_", *GOAL_KEYS, *fitted.options}
+    unknown = set(wanted) - {"type", "hierarchy", "_scope_", "unseen", *GOAL_KEYS, *fitted.options}
     if unknown:
         raise CalibrationError(f"{type(fitted).__name__} has no option {', '.join(sorted(unknown))}.")
     goal = {key: wanted[key] for key in GOAL_KEYS if wanted.get(key) is not None}

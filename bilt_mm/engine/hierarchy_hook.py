@@ -20,6 +20,7 @@ from bilt_mm.engine.load_record import BackboneRecord, LoadRecord
 from bilt_mm.engine.lookup import is_stock_metric, sections, tree_specs, unwrap
 from bilt_mm.engine.recipe import labels_per_image
 from bilt_mm.engine.stored import META_KEY, outputs_record, stored_outputs
+from bilt_mm.engine.terminal import say
 from bilt_mm.engine.wrapping import has_inner_labels, is_wrapper, matched, wrappers_in
 from bilt_mm.errors import CheckpointError, ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
@@ -100,6 +101,9 @@ class HierarchyHook(Hook):
         self._load_record.require_resumable(self.classifier)
 
     def before_train(self, runner: Runner) -> None:
+        if self.tree_head is not None and self.tree_head.tree_change:
+            say(self.tree_head.tree_change)
+            self._load_record.forgive_head()
         if problem := self._load_record.problem(self.classifier):
             runner.logger.warning(f"What does not fit is trained from scratch. The checkpoint differs: {problem}.")
         self._load_record.clear()

@@ -26,6 +26,10 @@ class LoadRecord:
         self._unexpected: list[str] = []
         self._errors: list[str] = []
 
+    def forgive_head(self) -> None:
+        """Forget that the head's tree differed. The head loads last, so that is the last error."""
+        del self._errors[-1:]
+
     def problem(self, model: nn.Module) -> str:
         """The first reason why the model is not the checkpoint's; empty if it is."""
         if self._errors:

@@ -21,6 +21,7 @@ _NOISE = (
     "The dataset metainfo",
     "init_weights of",
 )
+_FROZEN = "is skipped since its requires_grad=False"
 
 
 @contextmanager
@@ -62,5 +63,6 @@ def show(text: str) -> None:
 
 def show_record(record: Any) -> None:
     """Print a warning of the log, unless it is one that no user can act on."""
-    if record.levelno >= logging.WARNING and not record.getMessage().startswith(_NOISE):
-        show(f"Warning: {record.getMessage()}")
+    message = record.getMessage()
+    if record.levelno >= logging.WARNING and not (message.startswith(_NOISE) or message.endswith(_FROZEN)):
+        show(f"Warning: {message}")

@@ -1,6 +1,7 @@
 """A config's ``tuning``: the ways to run the same network faster. docs/gpu.md describes the keys."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -53,6 +54,11 @@ class Tuning:
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if has_bfloat16 and self.precision != "float16" else torch.float16
 
+    def autocast(self, device: str) -> AbstractContextManager[Any]:
+        """A block that runs in that type."""
+        dtype = self.dtype(device)
+        return torch.autocast(device, dtype) if dtype else nullcontext()
+
     def lay_out(self, model: nn.Module) -> nn.Module:
         """A convolution's output takes the layout of its weights, so the images need no converting."""
         for module in model.modules() if self.channels_last else ():
@@ -98,7 +104,6 @@ class MergedGroupsConstructor(DefaultOptimWrapperConstructor):
             merged: dict[str, dict[str, Any]] = {}
             for group in params:
                 settings = {key: value for key, value in group.items() if key != "params"}
-                merged.setdefault(repr(sorted(settings.items())), {**settings, "params": []})["params"] += group[
-                    "params"
-                ]
+                alike = merged.setdefault(repr(sorted(settings.items())), {**settings, "params": []})
+                alike["params"] += group["params"]
             params[:] = merged.values()

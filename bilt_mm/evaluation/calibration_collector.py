@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.seen import class_numbers
 from bilt_mm.calibration.stored import Calibration, weights_fingerprint
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
 
@@ -24,7 +25,8 @@ class CalibrationCollector(TreeMetric):
 
     def process(self, data_batch: Any, data_samples: Samples) -> None:
         logits, start = self.decided(data_samples)
-        summary = self.post_processor.observe(logits, self.true_nodes(data_samples), start)
+        outside = class_numbers([sample.get("gt_unseen") for sample in data_samples])
+        summary = self.post_processor.observe(logits, self.true_nodes(data_samples), start, outside)
         # A row of a tensor would take its whole batch along when it is pickled for another rank.
         columns = {name: values.numpy() for name, values in summary.items()}
         self.results.extend({name: rows[index] for name, rows in columns.items()} for index in range(len(logits)))

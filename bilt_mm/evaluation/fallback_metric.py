@@ -10,7 +10,7 @@ from bilt_mm.calibration.stored import CALIBRATE_COMMAND
 from bilt_mm.errors import CalibrationError
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
 from bilt_mm.files import atomic_path
-from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve
+from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve, unseen_scores
 from bilt_mm.hierarchy import HierarchySpec
 
 
@@ -18,7 +18,8 @@ from bilt_mm.hierarchy import HierarchySpec
 class FallbackMetric(TreeMetric):
     """The shares of :func:`bilt_mm.functional.fallback_scores.fallback_scores`, and ``curve_area``.
 
-    Images that are labelled only with an inner node do not count.
+    Images that are labelled only with an inner node do not count. Those of classes that the tree lacks count apart,
+    in ``unseen_images``, ``unseen_accuracy`` and ``unseen_avg_sig``.
 
     Args:
         hierarchy: The tree, which must be the post-processor's, as it is by default.
@@ -50,12 +51,16 @@ class FallbackMetric(TreeMetric):
             torch.stack([sample[f"pred_curve_{part}"] for sample in data_samples]).tolist()
             for part in ("nodes", "cautions")
         )
-        self.results.extend(zip(truths, flat, [sample["pred_node"] for sample in data_samples], *curves, strict=True))
+        answers = [sample["pred_node"] for sample in data_samples]
+        is_unseen = [bool(sample.get("gt_unseen")) for sample in data_samples]
+        self.results.extend(zip(truths, flat, answers, *curves, is_unseen, strict=True))
 
     def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
-        rows = [row for row in results if row[0] < self.hierarchy.num_classes]
+        rows = [row[:5] for row in results if row[0] < self.hierarchy.num_classes]
+        unseen = [(row[2], row[0]) for row in results if row[5]]
+        apart = unseen_scores(self.hierarchy, *torch.tensor(unseen).T) if unseen else {}
         if not rows:
-            return {}
+            return apart
         truths, flat, answers, curve_nodes, cautions = map(torch.tensor, zip(*rows, strict=True))
         self.curve = curve = specificity_curve(self.hierarchy, curve_nodes, cautions, truths)
         if self.curve_file:
@@ -66,4 +71,4 @@ class FallbackMetric(TreeMetric):
             }
             with atomic_path(self.curve_file, keep_earlier=True) as path:
                 path.write_text(json.dumps(points))
-        return {**fallback_scores(self.hierarchy, answers, flat, truths), "curve_area": curve.area}
+        return {**fallback_scores(self.hierarchy, answers, flat, truths), "curve_area": curve.area, **apart}

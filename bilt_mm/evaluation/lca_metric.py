@@ -8,13 +8,13 @@ from mmpretrain.registry import METRICS
 
 from bilt_mm.errors import InputError
 from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
-from bilt_mm.functional.lca import lca_scores
+from bilt_mm.functional.lca import lca_scores, recall_scores
 from bilt_mm.hierarchy import HierarchySpec
 
 
 @METRICS.register_module()
 class LCAMetric(TreeMetric):
-    """The figures of :func:`bilt_mm.functional.lca.lca_scores`, for any head.
+    """The figures of :func:`bilt_mm.functional.lca.lca_scores` and of ``recall_scores``, for any head.
 
     It ranks by ``pred_rank_score`` where the head gives one, else by ``pred_score``, and keeps only each
     sample's best leaves.
@@ -37,10 +37,15 @@ class LCAMetric(TreeMetric):
 
     def process(self, data_batch: Any, data_samples: Samples) -> None:
         ranked = self.ranked_leaves(data_samples, max(self.topk))
-        self.results.extend(torch.column_stack([self.true_nodes(data_samples), ranked]).tolist())
+        # The root counts in no figure, and nor should a class that the model cannot name.
+        is_unseen = torch.tensor([bool(sample.get("gt_unseen")) for sample in data_samples])
+        truths = self.true_nodes(data_samples).masked_fill(is_unseen, self.hierarchy.root)
+        self.results.extend(torch.column_stack([truths, ranked]).tolist())
 
     def compute_metrics(self, results: list[list[int]]) -> dict[str, float]:
         if not results:
             return {}
         table = torch.tensor(results)
-        return lca_scores(self.hierarchy.level_labels, table[:, 1:], table[:, 0], self.topk)
+        tree, truths, ranked = self.hierarchy, table[:, 0], table[:, 1:]
+        recalls = recall_scores(ranked[:, 0], truths, tree.num_classes, self.class_sizes)
+        return lca_scores(tree.level_labels, ranked, truths, self.topk) | recalls

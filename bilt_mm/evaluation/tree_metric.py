@@ -31,7 +31,12 @@ class TreeMetric(BaseMetric):
     Args:
         hierarchy: The tree. By default that of the model or of the data set.
         **options: Those of MMEngine's ``BaseMetric``.
+
+    Attributes:
+        class_sizes: Each leaf's number of training images, where a Runner knows it.
     """
+
+    class_sizes: Tensor | None = None
 
     def __init__(self, hierarchy: HierarchySpec | None = None, **options: Any) -> None:
         super().__init__(**options)

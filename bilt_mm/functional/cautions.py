@@ -6,6 +6,8 @@ along a row, and are +inf from the first candidate that covers every leaf. The a
 first candidate whose number is at least c.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -25,6 +27,18 @@ def reward_cautions(posteriors: Tensor, specificity: Tensor) -> Tensor:
     gain = (posteriors[:, None, :] - posteriors[:, :, None]).clamp(min=1e-30)
     crossings = posteriors[:, :, None] * loss / gain - specificity[:, None, :]
     return _finished(crossings.masked_fill(loss <= 0, torch.inf).amin(dim=2), specificity)
+
+
+def leaf_thresholds(rule: Any, posteriors: Tensor, specificity: Tensor, caution: Tensor) -> Tensor:
+    """Shape (N,): the posterior that the first candidate needs in order to be the answer, given the others'.
+
+    For :func:`climbing_cautions` that is the caution. For :func:`reward_cautions` it differs from sample to sample.
+    """
+    if rule is climbing_cautions:
+        return caution.clamp(0, 1).expand(posteriors.shape[0])
+    weight = caution.clamp(0, 1e6)
+    rivals = ((specificity + weight) * posteriors).masked_fill(specificity >= specificity[:, :1], 0)
+    return (rivals.amax(dim=1) / (specificity[:, 0] + weight).clamp(min=1e-30)).masked_fill(caution < -1, 0)
 
 
 def answer_steps(cautions: Tensor, caution: Tensor | float) -> Tensor:

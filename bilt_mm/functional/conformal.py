@@ -19,6 +19,29 @@ def conformal_scores(cautions: Tensor, correct: Tensor) -> Tensor:
     return points[torch.searchsorted(most_so_far, torch.arange(1, len(cautions) + 1))]
 
 
+def weighted_scores(cautions: Tensor, correct: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Rising cautions (M,), and the summed ``weights`` (N,) of the samples that are correct just above each."""
+    points, totals = sweep(cautions, (correct * weights.double()[:, None])[:, :, None])
+    return points, totals[:, 0].cummax(dim=0).values
+
+
+def weighted_caution(scores: Tensor, shares: Tensor, target: float, delta: float | None = None) -> Tensor:
+    """The caution just above the first of those scores whose share reaches the target; +inf if none does.
+
+    Weights that sum to n/(n + 1) stand for n equal samples, of which ``delta`` asks for :func:`conformal_rank`.
+    """
+    if delta is not None:
+        samples = int(shares[-1] / (1 - shares[-1]))
+        target = conformal_rank(samples, target, delta) / (samples + 1)
+    never, first = scores.new_tensor(torch.inf), int((shares < target - 1e-12).sum())
+    return never if first == len(scores) else scores[first].nextafter(never)
+
+
+def classes_needed(target: float, unseen: float) -> int:
+    """The least m with u/(m + 1) < 1 − target, and at least 2, so that one can be left out of a fit."""
+    return max(2, math.floor(unseen / (1 - target) + 1e-9))
+
+
 def conformal_rank(samples: int, target: float, delta: float | None = None) -> int:
     """How many of n samples must be correct; n + 1 if no number will do.
 

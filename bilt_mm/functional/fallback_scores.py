@@ -72,6 +72,13 @@ def fallback_scores(tree: Hierarchy, answers: Tensor, flat_predictions: Tensor, 
     return {name: float(value.sum()) / max(len(value), 1) for name, value in values.items()}
 
 
+def unseen_scores(tree: Hierarchy, answers: Tensor, nearest: Tensor) -> dict[str, float]:
+    """The count, accuracy and avg-sIG of the answers (N,) for unseen classes, whose nearest groups are ``nearest``."""
+    correct = is_correct(tree, answers, nearest).double()
+    specific = float((specificities(tree)[answers] * correct).mean())
+    return {"unseen_images": len(answers), "unseen_accuracy": float(correct.mean()), "unseen_avg_sig": specific}
+
+
 def specificity_curve(tree: Hierarchy, curve_nodes: Tensor, curve_cautions: Tensor, truths: Tensor) -> SpecificityCurve:
     """Every (accuracy, avg-sIG) that a post-processor's rule can reach, and the area under them.
 

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from bilt_mm.functional.distance import pair_distances
 
+SIZE_BANDS = {"few": (0, 19), "medium": (20, 100), "many": (101, float("inf"))}
+"""The least and the most training images of a class in each, as long-tailed benchmarks divide them."""
+
 
 def lca_scores(level_labels: Tensor, ranked: Tensor, truths: Tensor, topk: Sequence[int]) -> dict[str, float]:
     """Top-1, mistake severity, hier dist@k, accuracy per level, and the mistakes by LCA distance.
@@ -46,6 +49,22 @@ def lca_scores(level_labels: Tensor, ranked: Tensor, truths: Tensor, topk: Seque
         **per_level,
         **{f"mistakes_at_{distance}": _percent(mistakes == distance) for distance in range(1, depth + 1)},
     }
+
+
+def recall_scores(
+    predictions: Tensor, truths: Tensor, num_leaves: int, class_sizes: Tensor | None = None
+) -> dict[str, float]:
+    """``mean_recall`` (percent) over the classes that occur in ``truths``. Both inputs are nodes, (N,).
+
+    With each leaf's number of training images (K,), the same over the classes of each of ``SIZE_BANDS``.
+    """
+    is_leaf = truths < num_leaves
+    images = truths[is_leaf].bincount(minlength=num_leaves)
+    recall = 100 * truths[predictions == truths].bincount(minlength=num_leaves).double() / images
+    groups = {"mean_recall": images > 0}
+    for name, (least, most) in SIZE_BANDS.items() if class_sizes is not None else ():
+        groups[f"recall_{name}"] = (images > 0) & (class_sizes >= least) & (class_sizes <= most)  # type: ignore[operator]
+    return {name: float(recall[members].mean()) for name, members in groups.items() if members.any()}
 
 
 def ranked_columns(scores: Tensor, k: int) -> Tensor:

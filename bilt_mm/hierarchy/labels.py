@@ -43,7 +43,7 @@ class Labels:
         metainfo = metainfo or {}
         if "hierarchy" in metainfo:
             tree = Hierarchy.from_dict(metainfo["hierarchy"])
-            return cls(names=tuple(tree.classes), tree=tree, nodes=range(tree.root))
+            return cls(names=tuple(tree.classes), tree=tree, nodes=range(tree.num_nodes))
         names = metainfo.get("class_paths", metainfo.get("classes"))
         return cls(names=None if names is None else tuple(names))
 

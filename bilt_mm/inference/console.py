@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TextIO
@@ -16,6 +17,19 @@ def warn(message: str) -> None:
     print_log(escaped(message), logger="current", level=logging.WARNING)
 
 
+def tell(message: str) -> None:
+    """Tell the user something beside the result."""
+    print(escaped(message), file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """A block in which a warning is one line on the standard error, without the code that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+        yield
+
+
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
     """Yield the standard output, while prints and MMEngine's log go to the standard error."""
@@ -25,7 +39,7 @@ def reserved_stdout() -> Iterator[TextIO]:
     try:
         for handler in streams:
             handler.stream = sys.stderr
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), plain_warnings():
             yield stdout
     finally:
         for handler, stream in streams.items():

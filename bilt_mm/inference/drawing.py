@@ -66,4 +66,5 @@ def _caption(result: Result) -> list[str]:
     if result["pred_node"] is not None:
         trusted = f"{printable(trusted_label(result))} {trusted_confidence(result)}"
     steps = [f"{'  ' * depth}› {step}" for depth, step in enumerate(level_steps(result))]
-    return [f"Trusted label: {trusted}", f"Best leaf: {printable(result['pred_class'])}", *steps]
+    unseen = [f"A class outside the tree: {result['pred_unseen']:.2f}"] if "pred_unseen" in result else []
+    return [f"Trusted label: {trusted}", *unseen, f"Best leaf: {printable(result['pred_class'])}", *steps]

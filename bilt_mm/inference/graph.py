@@ -11,6 +11,7 @@ from bilt_mm.errors import InputError
 from bilt_mm.functional.affinity import Affinity
 from bilt_mm.inference.trained import TrainedModel
 from bilt_mm.models import LogitsTreeHead
+from bilt_mm.models.heads.level_head import LevelHead
 
 INPUT_NAME = "images"
 _OUTPUT_NAMES = ("leaf", "probabilities", "path_nodes", "path_confidence")
@@ -32,6 +33,7 @@ class AnswerGraph(nn.Module):
         self.decider = decider
         self._answerer = Answerer(trained.tree, trained.output_leaves, decider.answers, calibration is not None)
         self.output_names = [*_OUTPUT_NAMES, *(_TRUSTED_NAMES if calibration else ())]
+        self.output_names += ["unseen"] * bool(calibration and calibration.post_processor.unseen)
         self._affinity = _leaf_affinity(getattr(self.classifier, "head", None))
         self._decision = trained.decision
         if self._decision is not None and self._decision.needs_images:
@@ -48,8 +50,10 @@ class AnswerGraph(nn.Module):
             scores = self._decision.scores(outputs.softmax(dim=1), inputs)
         elif self._affinity is not None:
             scores = self._affinity.scores(outputs.softmax(dim=1))
+        elif isinstance(head := getattr(self.classifier, "head", None), LevelHead):
+            scores = head.rank(outputs)[1]
         (logits, leaf), answers = self._answerer(outputs, scores)
-        named = {**answers._asdict(), "leaf": leaf, "probabilities": logits.softmax(dim=1)}
+        named = {**answers._asdict(), "unseen": answers.unseen, "leaf": leaf, "probabilities": logits.softmax(dim=1)}
         return tuple(named[name] for name in self.output_names)
 
 

@@ -2,7 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,14 @@ from rich.console import Console
 from rich.progress import track
 
 from bilt_mm.errors import InputError
+from bilt_mm.hierarchy import ClassKey
 from bilt_mm.inference.drawing import Drawer
 from bilt_mm.inference.preprocessing import ImageSource, Preprocessing, UnreadableImageError
 from bilt_mm.inference.results import Result, ResultMaker
+from bilt_mm.inference.site import adapted, require_calibrated, watched
 from bilt_mm.inference.sources import Inputs, list_images
 from bilt_mm.inference.trained import load_trained
+from bilt_mm.models.fallback import Fallback
 
 ErrorHandler = Callable[[UnreadableImageError], None]
 
@@ -32,6 +37,8 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         config: A config to use instead of the checkpoint's own. A model with modules of your own needs it.
         device: Where the model runs; by default on an accelerator, if there is one.
         confidence: Replaces the goal of a calibrated model, as ``target_accuracy`` and ``delta`` do.
+        only: A place's checklist of classes or groups. The answers keep to it.
+        top: Give each result this many best leaves.
 
     Attributes:
         tree: The tree that the answers are given in.
@@ -46,14 +53,22 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         confidence: float | None = None,
         target_accuracy: float | None = None,
         delta: float | None = None,
+        only: Sequence[ClassKey] | None = None,
+        top: int = 0,
     ) -> None:
         device = _usable(device or get_device())
         trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
+        if only is not None:
+            calibration = require_calibrated(trained.calibration, "A checklist")
+            calibration.post_processor = calibration.post_processor.only(only)
+            Fallback.attach(trained.classifier, calibration)
         self.tree, self.calibration = trained.tree, trained.calibration
-        self._preprocessing, self._results_of = trained.preprocessing, ResultMaker(trained)
+        self._preprocessing, self._results_of = trained.preprocessing, ResultMaker(trained, top)
         # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
         trained.classifier._config = None
         super().__init__(trained.classifier, pretrained=False, device=device, classes=self.tree.classes)
+        self._autocast = partial(trained.tuning.autocast, device.type)
+        trained.tuning.lay_out(trained.classifier)
 
     def __call__(
         self,
@@ -62,6 +77,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         batch_size: int = 1,
         show_dir: str | os.PathLike[str] | None = None,
         on_error: ErrorHandler | None = None,
+        adapt: bool = False,
     ) -> list[Any]:
         """The result of each image.
 
@@ -73,10 +89,11 @@ class HierarchicalInferencer(ImageClassificationInferencer):
             show_dir: Draw each result into a new file in this folder.
             on_error: Is given the error of each unreadable image, which is then left out. By default the
                 error is raised.
+            adapt: Take the images for those of one place, and correct the answers for its mix of classes.
         """
         images, console = list_images(inputs), Console(stderr=True)
         shown = track(images, "Inference", console=console, transient=True, disable=not console.is_terminal)
-        predictions = self._predict(shown, batch_size, show_dir, on_error)
+        predictions = self._predict(images, shown, batch_size, show_dir, on_error, adapt)
         return [sample if return_datasamples else result for sample, result in predictions]
 
     def stream(
@@ -85,13 +102,21 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         batch_size: int = 1,
         show_dir: str | os.PathLike[str] | None = None,
         on_error: ErrorHandler | None = None,
+        adapt: bool = False,
     ) -> Iterator[Result]:
         """The results of :meth:`__call__` as they come, holding only one batch in memory."""
-        return (result for _, result in self._predict(list_images(inputs), batch_size, show_dir, on_error))
+        images = list_images(inputs)
+        return (result for _, result in self._predict(images, images, batch_size, show_dir, on_error, adapt))
 
     def preprocess(self, inputs: Iterable[ImageSource], batch_size: int = 1) -> Iterator[dict[str, Any]]:
         """Batches for :meth:`forward`."""
         return (batch for _, batch in self._batches(inputs, batch_size, None))
+
+    @torch.no_grad()
+    def forward(self, inputs: dict[str, Any], **options: Any) -> list[DataSample]:
+        """The model's samples for a batch, in the precision that it was tested in."""
+        with self._autocast():
+            return self.model.test_step(inputs)
 
     def postprocess(
         self, preds: list[DataSample], visualization: Any = None, return_datasamples: bool = False
@@ -111,17 +136,31 @@ class HierarchicalInferencer(ImageClassificationInferencer):
 
     def _predict(
         self,
-        images: Iterable[ImageSource],
+        images: Sequence[ImageSource],
+        tracked: Iterable[ImageSource],
         batch_size: int,
         show_dir: str | os.PathLike[str] | None,
         on_error: ErrorHandler | None,
+        adapt: bool,
     ) -> Iterator[tuple[DataSample, Result]]:
         if batch_size < 1:
             raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
         drawer = None if show_dir is None else Drawer(show_dir)
-        for sources, batch in self._batches(images, batch_size, on_error):
-            samples = self.forward(batch)
-            for source, sample, result in zip(sources, samples, self.postprocess(samples), strict=True):
+        sources: deque[ImageSource] = deque()
+
+        def predicted() -> Iterator[list[DataSample]]:
+            for read, batch in self._batches(tracked, batch_size, on_error):
+                sources.extend(read)
+                yield self.forward(batch)
+
+        batches = (
+            adapted(predicted(), require_calibrated(self.calibration, "Adapting"), len(images))
+            if adapt
+            else predicted()
+        )
+        for samples in watched(batches, self.calibration, adapt):
+            for sample, result in zip(samples, self.postprocess(samples), strict=True):
+                source = sources.popleft()
                 if drawer:
                     result["drawing"] = str(drawer.draw(self._preprocessing.decode(source, "color"), result))
                 yield sample, result

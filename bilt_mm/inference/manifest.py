@@ -30,6 +30,7 @@ def manifest(trained: TrainedModel, input_shape: Sequence[int | None], outputs: 
             "channels": preprocessing.channels,
             "exif_rotation": flag != "unchanged" and not flag.endswith("ignore_orientation"),
             "library": preprocessing.decoder,
+            **({"least_side": preprocessing.least_side} if preprocessing.least_side else {}),
             "dtype": "float32" if preprocessing.to_float32 else "uint8",
         },
         "steps": _steps(preprocessing),

@@ -63,7 +63,7 @@ class Preprocessing:
     """
 
     def __init__(self, pipeline: list[Any], dataset: Mapping[str, Any], data_preprocessor: Mapping[str, Any]) -> None:
-        loader = next((step for step in pipeline if type_name(step) == LOADER), None)
+        loader = next((step for step in pipeline if type_name(step) in (LOADER, "LoadPicture")), None)
         self.steps = [step for step in pipeline if step is not loader]
         self._means = len(data_preprocessor.get("mean") or ())
         kinds = [kind for kind in map(type_name, sections(dataset)) if kind in _ARRAY_DATASETS]
@@ -80,8 +80,10 @@ class Preprocessing:
         loader = loader or {}
         self.color_type = loader.get("color_type", "grayscale" if self.channels == "grey" else "color")
         self.decoder = loader.get("imdecode_backend", "cv2")
+        self.least_side = loader.get("least_side")
         self.to_float32 = bool(loader.get("to_float32"))
         self.transforms = [TRANSFORMS.build(step) for step in self.steps]
+        self._pipeline = Compose(self.transforms)
 
     def __call__(self, source: ImageSource) -> dict[str, Any]:
         """The ``inputs`` and ``data_samples`` of one image. An array is taken as BGR, BGRA or grey."""
@@ -89,7 +91,7 @@ class Preprocessing:
         try:
             image = self._converted(self.decode(source))
             results = dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
-            packed = Compose(self.transforms)(results | ({"img_path": path} if path else {}))
+            packed = self._pipeline(results | ({"img_path": path} if path else {}))
             if self._means > 1 and len(packed["inputs"]) != self._means:
                 raise ValueError(f"it has {len(packed['inputs'])} channels, and the model takes {self._means}")
         except Exception as error:  # decoders and transforms raise anything from AssertionError to cv2.error
@@ -113,7 +115,8 @@ class Preprocessing:
             return source[:3].flip(0).permute(1, 2, 0).cpu().numpy()
         if not isinstance(source, str | os.PathLike | bytes):
             raise ValueError(f"a {type(source).__name__} is no path, PIL image, array, tensor or bytes")
-        return decoded(source if isinstance(source, bytes) else Path(source).read_bytes(), color_type, self.decoder)
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return decoded(content, color_type, self.decoder, self.least_side)
 
     def _converted(self, image: np.ndarray) -> np.ndarray:
         if self.channels != "unchanged":

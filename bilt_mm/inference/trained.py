@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from bilt_mm.engine.configs import load_config, pipeline_of
 from bilt_mm.engine.fallback_setup import apply_config
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.rebuilding import for_inference, rebuilt_classifier
+from bilt_mm.engine.tuning import Tuning
 from bilt_mm.engine.vetting import vet
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
@@ -52,6 +53,7 @@ class TrainedModel:
         output_leaves: The leaf of each of its outputs, or −1 for none.
         calibration: Its calibration, if any.
         decision: The rules by which it ranks, if its config has a ``decision_rule``.
+        tuning: How it ran when it was tested.
     """
 
     classifier: BaseClassifier
@@ -60,6 +62,7 @@ class TrainedModel:
     output_leaves: Tensor
     calibration: Calibration | None
     decision: Decision | None
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 def load_trained(
@@ -100,7 +103,7 @@ def load_trained(
         fallback.answerer = Answerer(
             outputs.tree, leaves, lambda *inputs: sums.to(inputs[0].device).answers(*inputs), False
         )
-    return TrainedModel(classifier, preprocessing, *fallback.answerer[:2], calibration, decision)
+    return TrainedModel(classifier, preprocessing, *fallback.answerer[:2], calibration, decision, Tuning.of(cfg))
 
 
 def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:

@@ -9,7 +9,7 @@ from bilt_mm.calibration import (
     PostProcessor,
     SoftmaxClimbingPostProcessor,
 )
-from bilt_mm.models.backbones import SmallConvNet, WideResNet
+from bilt_mm.models.backbones import SmallConvNet, TimmFeatures, WideResNet
 from bilt_mm.models.baselines import (
     FlamingoHead,
     HAFHead,
@@ -21,7 +21,7 @@ from bilt_mm.models.baselines import (
     SoftLabelsLoss,
 )
 from bilt_mm.models.decision_rules import CRMRule, HiERule, HiESelfRule
-from bilt_mm.models.heads import LogitsTreeHead
+from bilt_mm.models.heads import LogitsTreeHead, TreePriorHead
 from bilt_mm.models.losses import AIGDLLoss
 from bilt_mm.models.necks import MaxPoolProjectionNeck
 
@@ -46,6 +46,8 @@ __all__ = [
     "SmallConvNet",
     "SoftLabelsLoss",
     "SoftmaxClimbingPostProcessor",
+    "TimmFeatures",
+    "TreePriorHead",
     "WideResNet",
 ]
 

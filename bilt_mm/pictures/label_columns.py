@@ -7,7 +7,7 @@ from itertools import islice, pairwise, permutations
 from typing import Any
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.hierarchy.matching import candidates
+from bilt_mm.hierarchy.matching import bare, candidates
 from bilt_mm.hierarchy.readers import headings
 from bilt_mm.hierarchy.readers.cells import Row, cell, find_delimiter, iter_rows
 from bilt_mm.hierarchy.readers.rank_order import Grid
@@ -180,9 +180,10 @@ def _label_columns(
 ) -> list[int]:
     """One column, or several that nest, coarse to fine."""
     grid = Grid(
-        columns.header, (tuple(cell(row, at) * (at in rest) for at in range(max(rest, default=0) + 1)) for row in rows)
+        columns.header,
+        (tuple(bare(cell(row, at)) * (at in rest) for at in range(max(rest, default=0) + 1)) for row in rows),
     )
-    values = {at: set(grid.cells[at]) - {""} for at in rest}
+    values = {at: {cell(row, at) for row in rows} - {""} for at in rest}
     if len(rest) > 2 and all(cells <= {"0", "1", "0.0", "1.0"} for cells in values.values()):
         raise source.error(
             "The table has a column of 0 and 1 for each class. Write each picture's class in one column."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from bilt_mm.functional.lca import lca_scores
 from bilt_mm.report.confusion import confusion_matrices, frequent_confusions
@@ -11,10 +11,14 @@ from bilt_mm.report.delta import learned_delta
 from bilt_mm.report.mistakes import mistake_bars, worst_mistakes
 from bilt_mm.report.nodes import node_table
 from bilt_mm.report.outcomes import Outcomes
+from bilt_mm.report.promise import promise_by_part
+from bilt_mm.report.recall import class_recall
 from bilt_mm.report.trust import trusted_answers
 
 
-def report_contents(outcomes: Outcomes, topk: Sequence[int], head: nn.Module | None) -> dict[str, Any]:
+def report_contents(
+    outcomes: Outcomes, topk: Sequence[int], head: nn.Module | None, class_sizes: Tensor | None = None
+) -> dict[str, Any]:
     """Every part of the report; one that does not apply is None or empty."""
     tree = outcomes.tree
     metrics = lca_scores(tree.level_labels, outcomes.ranked, outcomes.truths, topk)
@@ -27,6 +31,7 @@ def report_contents(outcomes: Outcomes, topk: Sequence[int], head: nn.Module | N
             {"name": name, "classes": size, "images": images, "accuracy": metrics.get(f"accuracy_level_{h}")}
             for h, (name, size, images) in enumerate(levels, start=1)
         ],
+        "recall": class_recall(outcomes, class_sizes),
         "mistakes": mistake_bars(outcomes),
         "confusion": confusion_matrices(outcomes),
         "frequent": frequent_confusions(outcomes),
@@ -34,4 +39,5 @@ def report_contents(outcomes: Outcomes, topk: Sequence[int], head: nn.Module | N
         "tree": node_table(outcomes),
         "worst": worst_mistakes(outcomes),
         "fallback": trusted_answers(outcomes),
+        "promise": promise_by_part(outcomes),
     }

@@ -2,11 +2,13 @@
 
 import importlib.util
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.runner import Runner
 
+from bilt_mm.calibration.stored import Calibration
 from bilt_mm.engine import HierarchyHook
 from bilt_mm.engine.fallback_setup import uses_tta
 from bilt_mm.engine.lookup import unwrap
@@ -21,6 +23,7 @@ from bilt_mm.report.contents import report_contents
 from bilt_mm.report.folder import PAGE, prepare_folder, write_files
 from bilt_mm.report.outcomes import Answer, Outcome, Outcomes, Source
 from bilt_mm.report.pictures import Pictures
+from bilt_mm.report.promise import unseen_classes
 
 
 def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
@@ -28,6 +31,13 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
 
     An earlier report there is replaced. Any other file in the way is an error, raised before the test.
     """
+    folder = _prepared(directory)
+    HierarchyHook.install(runner)
+    runner.test_evaluator.metrics.append(ReportMetric(runner, folder))
+    return folder / PAGE
+
+
+def _prepared(directory: str | os.PathLike[str]) -> Path:
     missing = [name for name in ("jinja2", "matplotlib") if importlib.util.find_spec(name) is None]
     if missing:
         raise InputError(
@@ -36,21 +46,17 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
         )
     folder = Path(directory)
     prepare_folder(folder)
-    HierarchyHook.install(runner)
-    runner.test_evaluator.metrics.append(ReportMetric(runner, folder))
-    return folder / PAGE
+    return folder
 
 
-class ReportMetric(TreeMetric):
+class _Report(TreeMetric):
     """Keeps an :class:`Outcome` of each image, and writes the report on the first rank. It logs no figure."""
 
     default_prefix = "report"
 
-    def __init__(self, runner: Runner, folder: Path) -> None:
+    def __init__(self, folder: Path, topk: Sequence[int]) -> None:
         super().__init__()
-        self.runner, self.folder = runner, folder
-        logged = [metric for metric in runner.test_evaluator.metrics if isinstance(metric, LCAMetric)]
-        self.topk = (logged[0] if logged else LCAMetric()).topk
+        self.folder, self.topk = folder, topk
 
     def bind(self, tree: Hierarchy | None, labels: Labels, outputs: Labels, outputs_are_certain: bool) -> None:
         if (tree or labels.tree) is None:
@@ -66,34 +72,77 @@ class ReportMetric(TreeMetric):
         probabilities = scores.gather(1, ranked[:, :1].to(scores.device))[:, 0].nan_to_num(0, 0, 0)
         columns = (column.tolist() for column in (truths, ranked, probabilities, scores.argmax(dim=1)))
         answers, sources = map(_answer, data_samples), map(_source, data_samples)
-        self.results.extend(zip(*columns, answers, sources, strict=True))
+        unseen = [sample.get("gt_unseen") for sample in data_samples]
+        self.results.extend(zip(*columns, answers, sources, unseen, strict=True))
 
-    def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
+    def write(
+        self,
+        results: list[tuple[Any, ...]],
+        run: dict[str, Any],
+        calibration: Calibration | None,
+        head: Any,
+        picture_of: Callable[[int, Source], str | None],
+    ) -> None:
+        """Write both files. ``picture_of`` gives the URI of an image, from its place in the test and its source."""
         from bilt_mm.report.page import render_page  # it imports Jinja2 and matplotlib
 
-        if not results:
-            raise InputError("There is nothing to report: the test set is empty.")
-        runner, classifier = self.runner, unwrap(self.runner.model)
-        head = getattr(classifier, "head", None)
         rows = [
-            Outcome._make([*scored, answer and Answer(*answer), Source(*source)]) for *scored, answer, source in results
+            Outcome._make([*scored, answer and Answer(*answer), Source(*source), unseen])
+            for *scored, answer, source, unseen in results
         ]
-        calibration = calibration_of(classifier)
+        places = [place for place, row in enumerate(rows) if row.unseen is None]
+        if not places:
+            raise InputError("There is nothing to report: the test set is empty, or has no image of a known class.")
+        post = calibration.post_processor if calibration else None
+        outcomes = Outcomes(self.hierarchy, [rows[place] for place in places])
         data = {
-            "run": {
-                "config": Path(runner.cfg.filename or "").stem,
-                "checkpoint": Path(runner.cfg.get("load_from") or "").name,
-                "head": type(classifier if head is None else head).__name__,
-                "tta": uses_tta(runner.model),
-                "post_processor": calibration and type(calibration.post_processor).__name__,
-                "goal": calibration and calibration.post_processor.goal,
-            },
-            **report_contents(Outcomes(self.hierarchy, rows), self.topk, head),
+            "run": run | {"post_processor": post and type(post).__name__, "goal": post and post.goal},
+            **report_contents(outcomes, self.topk, head, self.class_sizes),
+            "unseen_share": post and post.unseen,
+            "unseen": unseen_classes(self.hierarchy, rows),
         }
-        pictures = Pictures(runner.test_dataloader.dataset, classifier)
-        shown = [pictures.inline(worst["index"], rows[worst["index"]].source) for worst in data["worst"]]
+        for worst in data["worst"]:
+            worst["index"] = places[worst["index"]]
+        shown = [picture_of(worst["index"], rows[worst["index"]].source) for worst in data["worst"]]
         write_files(self.folder, render_page(data, shown), data)
         say(f"The report is {self.folder / PAGE}.")
+
+
+class ReportMetric(_Report):
+    """The report of a Runner's test."""
+
+    def __init__(self, runner: Runner, folder: Path) -> None:
+        logged = [metric for metric in runner.test_evaluator.metrics if isinstance(metric, LCAMetric)]
+        super().__init__(folder, (logged[0] if logged else LCAMetric()).topk)
+        self.runner = runner
+
+    def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
+        runner, classifier = self.runner, unwrap(self.runner.model)
+        head = getattr(classifier, "head", None)
+        run = {
+            "config": Path(runner.cfg.filename or "").stem,
+            "checkpoint": Path(runner.cfg.get("load_from") or "").name,
+            "head": type(classifier if head is None else head).__name__,
+            "tta": uses_tta(runner.model),
+        }
+        pictures = Pictures(runner.test_dataloader.dataset, classifier)
+        self.write(results, run, calibration_of(classifier), head, pictures.inline)
+        return {}
+
+
+class SavedLogitsReport(_Report):
+    """The report of a test of saved logits. It shows the pictures that their rows name, where those are files."""
+
+    def __init__(self, folder: Path, title: str, calibration: Calibration) -> None:
+        super().__init__(_prepared(folder), (1, 5))
+        self.title, self.calibration = title, calibration
+
+    def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
+        def picture_of(index: int, source: Source) -> str | None:
+            return Pictures(None, None).inline(index, source) if os.path.isfile(source.path or "") else None
+
+        run = {"config": self.title, "checkpoint": "", "head": "saved logits", "tta": False}
+        self.write(results, run, self.calibration, None, picture_of)
         return {}
 
 

@@ -29,7 +29,10 @@ class Source(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One image's true node, its best leaves, the first one's probability, and the most probable leaf."""
+    """One image's true node, its best leaves, the first one's probability, and the most probable leaf.
+
+    ``unseen`` is its class if the tree lacks that.
+    """
 
     truth: int
     ranked: list[int]
@@ -37,6 +40,7 @@ class Outcome(NamedTuple):
     most_probable: int
     answer: Answer | None
     source: Source
+    unseen: str | None = None
 
 
 class Outcomes:

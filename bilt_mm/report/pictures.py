@@ -36,7 +36,7 @@ def encoded(image: Image.Image, kind: str) -> str:
 class Pictures:
     """The pictures of a data set, from its files or from the arrays it holds."""
 
-    def __init__(self, dataset: Any, classifier: nn.Module) -> None:
+    def __init__(self, dataset: Any, classifier: nn.Module | None) -> None:
         self.dataset = dataset
         # An array does not say its channel order. Where the data set is unknown, the preprocessor tells.
         known = [inner for inner in nested(dataset) if isinstance(inner, BenchmarkDataset | CIFAR10)]

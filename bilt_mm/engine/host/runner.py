@@ -11,6 +11,7 @@ from typing import Any
 from mmengine.runner import FlexibleRunner, Runner
 
 from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
+from bilt_mm.engine.class_sizes import ClassSizesHook
 from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
 from bilt_mm.engine.image_record import ImageRecordHook
@@ -46,7 +47,7 @@ def _register_hooks(
     tune(runner)
     HierarchyHook.install(runner)
     safeguard_loaders(runner)
-    for hook in (ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
+    for hook in (ImageRecordHook(), ClassSizesHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
         runner.register_hook(hook)
     if current_bars():
         runner.register_hook(

@@ -1,6 +1,7 @@
 """Backbones for small images, which MMPretrain lacks."""
 
 from bilt_mm.models.backbones.small_conv_net import SmallConvNet
+from bilt_mm.models.backbones.timm_features import TimmFeatures
 from bilt_mm.models.backbones.wide_resnet import WideResNet
 
-__all__ = ["SmallConvNet", "WideResNet"]
+__all__ = ["SmallConvNet", "TimmFeatures", "WideResNet"]

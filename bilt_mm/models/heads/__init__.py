@@ -1,5 +1,6 @@
 """The BiLT head and its parts."""
 
 from bilt_mm.models.heads.logits_tree_head import LogitsTreeHead
+from bilt_mm.models.heads.tree_prior_head import TreePriorHead
 
-__all__ = ["LogitsTreeHead"]
+__all__ = ["LogitsTreeHead", "TreePriorHead"]

@@ -8,7 +8,7 @@ import torch
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from bilt_mm.errors import ClassMatchError, InputError
+from bilt_mm.errors import ClassMatchError, InputError, require_number
 from bilt_mm.functional.distance import sum_up
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.tree_head import TreeHead
@@ -26,19 +26,38 @@ class LevelHead(TreeHead):
         hierarchy: The tree.
         num_classes: If given, it must be the number of leaves.
         init_cfg: MMEngine's.
+        balance: τ of logit adjustment (Menon et al., ICLR 2021): the loss sees z + τ·log(each class's share of the
+            training images). At 1 the head aims for mean recall, as if all classes were equally common.
     """
 
     node_labels: Tensor
     _parents: Tensor
+    _log_sizes: Tensor
 
     def __init__(
-        self, in_channels: int, hierarchy: HierarchySpec | None, num_classes: int | None = None, init_cfg: Any = None
+        self,
+        in_channels: int,
+        hierarchy: HierarchySpec | None,
+        num_classes: int | None = None,
+        init_cfg: Any = None,
+        balance: float = 0.0,
     ) -> None:
         super().__init__(hierarchy, num_classes, init_cfg)
         self.in_channels = in_channels
         self.level_sizes = self.hierarchy.level_sizes
         self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
         self.register_buffer("_parents", torch.cat(self.hierarchy.level_parents), persistent=False)
+        self.balance = require_number(type(self).__name__, "balance", balance)
+        self.register_buffer("_log_sizes", torch.zeros(self.num_classes), persistent=False)
+
+    def set_class_sizes(self, sizes: Tensor) -> None:
+        """Tell it each leaf's number of training images, (K,), for ``balance``. A Runner does this."""
+        # A leaf without images is left at the commonest one's share, or it would never be pushed down.
+        self._log_sizes.copy_((sizes / sizes.max().clamp(min=1)).log().where(sizes > 0, 0))
+
+    def balanced(self, logits: Tensor) -> Tensor:
+        """The leaves' logits as the loss sees them."""
+        return logits + self.balance * self._log_sizes if self.balance else logits
 
     @property
     def level_parents(self) -> Sequence[Tensor]:

@@ -16,6 +16,7 @@ from bilt_mm.functional.affinity import Affinity
 from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.functional.ranks import on_all_ranks_rows
 from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.carrying import NodeMatch
 from bilt_mm.models.heads.cost import check_cost
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 from bilt_mm.models.heads.relations import build_relation
@@ -48,6 +49,7 @@ class LogitsTreeHead(LevelHead):
         topk: The k of the training accuracies that ``cal_acc`` logs.
         cal_acc: Log the accuracy of each training batch that has hard labels.
         init_cfg: Applies to the classifier of the leaves, ``fc``.
+        balance: See :class:`LevelHead`.
         **stock_options: Options left over from a stock head, which are ignored.
 
     Attributes:
@@ -70,9 +72,10 @@ class LogitsTreeHead(LevelHead):
         topk: int | Sequence[int] = (1,),
         cal_acc: bool = False,
         init_cfg: Any = None,
+        balance: float = 0.0,
         **stock_options: Any,
     ) -> None:
-        super().__init__(in_channels, hierarchy, num_classes, init_cfg)
+        super().__init__(in_channels, hierarchy, num_classes, init_cfg, balance)
         drop_stock_head_options(stock_options)
         _check_options(coarse_levels, activation, delta_rank=delta_rank, hidden_width=hidden_width)
         self.coarse_levels = coarse_levels
@@ -139,7 +142,9 @@ class LogitsTreeHead(LevelHead):
             affinities = [
                 relation.affinity(self.loss_module.beta, dtype, self.labels_per_image) for relation in self.relations
             ]
-            inputs = zip((z.to(dtype) for z in logits), affinities, targets, strict=True)
+            inputs = zip(
+                (z.to(dtype) for z in (*logits[:-1], self.balanced(logits[-1]))), affinities, targets, strict=True
+            )
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
         if self.cal_acc and targets[-1].ndim == 1 and self.topk:
             accuracies = Accuracy.calculate(logits[-1].detach(), targets[-1], topk=self.topk)
@@ -157,6 +162,31 @@ class LogitsTreeHead(LevelHead):
     def delta_rows(self, leaves: Tensor) -> Tensor | None:
         """The rows of the leaves' learned Δ, shape (len(leaves), K); None if the head learns no Δ."""
         return self.relations[-1].delta_rows(leaves.to(self.fc.weight.device))
+
+    def carried(self, old: dict[str, Tensor], match: NodeMatch) -> dict[str, Tensor]:
+        """The coarse levels and Δ are carried over too, if the tree's depth is the same."""
+        new = super().carried(old, match)
+        for name, fresh in dict(new).items() if match.old.depth == match.new.depth else ():
+            levels, stored = self._levels_along(name), old.get(name)
+            if levels is None or stored is None or not stored.ndim == fresh.ndim > 0:
+                continue
+            axes = zip(levels, stored.shape, strict=False)
+            if all(level is None or size == match.old.level_sizes[level - 1] for level, size in axes):
+                new[name] = match.along(stored, fresh, levels[: fresh.ndim])
+        return new
+
+    def _levels_along(self, name: str) -> tuple[int | None, ...] | None:
+        """The level whose classes each axis of a weight counts."""
+        match name.split("."):
+            case ["relations", index, part]:
+                level = self.trained_levels[int(index)]
+                return level, level if part == "weight" else None
+            case ["coarse", index, _]:
+                return int(index) + 1, None
+            case ["coarse", index, layer, _]:
+                level = int(index) + 1
+                return {"0": (level + 1,), "1": (None, level + 1), "2": (None,), "4": (level, None)}[layer]
+        return None
 
     def train(self, mode: bool = True) -> "LogitsTreeHead":
         # EMA swaps weights in through `.data`, which no version counter sees, and then calls eval().

@@ -70,8 +70,8 @@ def build_loss(loss: Mapping[str, Any] | AIGDLLoss | None) -> AIGDLLoss:
     for key in ("class_weight", "pos_weight"):
         if options.get(key) is not None and key not in own:
             warnings.warn(
-                f"The loss's {key} has no effect: AIGDLLoss weighs all classes alike. To favour rare classes, wrap the "
-                "training set in a ClassBalancedDataset.",
+                f"The loss's {key} has no effect: AIGDLLoss weighs all classes alike. To favour rare classes, give the "
+                "head balance=1.",
                 stacklevel=2,
             )
     ignored = ", ".join(sorted(set(options) - set(own)))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.models.heads.carrying import NodeMatch
 
 TREE_KEY = "_extra_state"
 
@@ -22,12 +23,14 @@ class TreeHead(BaseModule):
             The Runner's hook sets this, since only it knows whether training will follow.
         learns_from_inner_nodes: Whether its loss can use an image that is labelled with an inner node.
         labels_are_matched: Whether the labels of a data set's samples are known to count in the tree's order.
+        tree_change: How the last weights that it loaded were carried over from another tree; empty if they were not.
         labels_per_image: The most classes that one image's target can weigh, if that is known: 2 under Mixup.
     """
 
     labels_per_image: int | None = None
     learns_from_inner_nodes = True
     labels_are_matched = False
+    tree_change = ""
 
     def __init__(self, hierarchy: HierarchySpec | None, num_classes: int | None, init_cfg: Any) -> None:
         super().__init__(init_cfg=init_cfg)
@@ -69,13 +72,37 @@ class TreeHead(BaseModule):
                 f"The checkpoint does not fit the model: {misfit}. Use the tree and the head options it was "
                 "trained with, or fine-tune from it with load_from."
             )
+        self.tree_change = ""
         if misfit:
             error_msgs.append(misfit)
-            for key in [key for key in state_dict if key.startswith(prefix)]:
-                del state_dict[key]
+            old = {key.removeprefix(prefix): state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)}
+            if self._can_carry(old):
+                match = NodeMatch(unpack_tree(old[TREE_KEY]), self.hierarchy)
+                carried = self.carried({name: values.cpu() for name, values in old.items()}, match)
+                state_dict.update({prefix + name: values for name, values in carried.items()})
+                self.tree_change = match.describe()
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+
+    def carried(self, old: dict[str, Tensor], match: NodeMatch) -> dict[str, Tensor]:
+        """This head's state, with what ``old``, that of a head on another tree, knows of its leaves."""
+        fresh = {name: values.cpu() for name, values in self.state_dict().items()}
+        return fresh | {
+            name: match.leaf_rows(old[name]) for name in ("fc.weight", "fc.bias") if name in old and name in fresh
+        }
+
+    def _can_carry(self, old: dict[str, Tensor]) -> bool:
+        """Whether both heads score the leaves by ``fc`` from the same features, and only the tree has changed."""
+        own = dict(self.named_parameters())
+        if TREE_KEY not in old or "fc.weight" not in old or "fc.weight" not in own:
+            return False
+        tree, (rows, width) = unpack_tree(old[TREE_KEY]), old["fc.weight"].shape
+        is_alike = ("group_weight" in old) == ("group_weight" in own) and own["fc.weight"].shape == (
+            self.num_classes,
+            width,
+        )
+        return is_alike and rows == tree.num_classes and tree != self.hierarchy
 
     def _misfit(self, state_dict: dict[str, Tensor], prefix: str) -> str:
         if prefix + TREE_KEY not in state_dict:

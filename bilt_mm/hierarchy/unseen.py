@@ -1,0 +1,55 @@
+"""Classes that a tree lacks, and the nearest group that it has for each."""
+
+from collections.abc import Sequence
+
+from bilt_mm.errors import ClassMatchError
+from bilt_mm.hierarchy.matching import NO_NODE, ClassKey, bare, candidates, display_name
+from bilt_mm.hierarchy.tree import Hierarchy
+
+Placed = tuple[int, str | None]
+"""A class's node, with None; or its nearest group, with its name, if the tree lacks it."""
+
+
+def place_classes(tree: Hierarchy, keys: Sequence[ClassKey], nodes: Sequence[int], taxonomy: Hierarchy) -> list[Placed]:
+    """Where each class belongs in ``tree``.
+
+    Args:
+        tree: The model's tree.
+        keys: The classes' names or paths.
+        nodes: Their nodes in ``taxonomy``, or ``NO_NODE``. Such a class goes by its own path, or else under the root.
+        taxonomy: The tree that ``tree`` was cut from, or ``tree`` itself.
+    """
+    by_path = {tree.path(node): node for node in range(tree.num_nodes)}
+    spellings = {bare(name): name for name in taxonomy.names}
+    placed: list[Placed] = []
+    below: tuple[str, ...]
+    for key, node in zip(keys, nodes, strict=True):
+        if node != NO_NODE:
+            path, below = taxonomy.path(node), ()
+        else:
+            own = tuple(key.split(" > ")) if isinstance(key, str) else tuple(key)
+            if bare(own[-1]) in spellings and (len(own) == 1 or spellings[bare(own[-1])] != own[-1]):
+                raise ClassMatchError(
+                    f"The class {display_name(key)!r} is not in the tree, but {spellings[bare(own[-1])]!r} is. Correct "
+                    "its name: it would be taken for an unseen class."
+                )
+            path, below = _known_start(taxonomy, own)
+        depth = next(depth for depth in range(len(path), -1, -1) if path[:depth] in by_path)
+        is_known = depth == len(path) and not below
+        placed.append((by_path[path[:depth]], None if is_known else " > ".join((*path, *below))))
+    return placed
+
+
+def _known_start(taxonomy: Hierarchy, own: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The path of the deepest group that starts a class's own path, and the rest of that."""
+    for length in range(len(own) - 1, 0, -1):
+        if len(found := candidates(taxonomy, [own[:length]])[0]) != 1:
+            continue
+        node = found[0]
+        if node < taxonomy.num_classes and taxonomy.names[taxonomy.parents[node]] != taxonomy.names[node]:
+            raise ClassMatchError(
+                f"{display_name(own)!r} lies below the class {taxonomy.names[node]!r}, so it is no unseen class. Move "
+                "its pictures up into that class."
+            )
+        return taxonomy.path(node if node >= taxonomy.num_classes else taxonomy.parents[node]), own[length:]
+    return (), own

@@ -1,0 +1,110 @@
+"""Any of timm's networks, as a backbone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.model import BaseModule
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from bilt_mm.errors import CheckpointError, InputError, require_number
+
+OWN_WEIGHTS = "timm://"
+"""As an ``init_cfg``'s checkpoint: the weights that timm has for the model's name."""
+
+
+@MODELS.register_module()
+class TimmFeatures(BaseModule):
+    """A timm model without its classifier. It gives the features (B, C) that its own classifier would get.
+
+    Args:
+        model_name: One of ``timm.list_models()``, with or without the tag of its weights.
+        image_size: The side of the images, for a model that takes only one, as a ViT does.
+        frozen: The share of its layers, from the input on, that do not train.
+        frozen_depthwise: Nor do its depthwise convolutions, whose gradients are slow on a CPU.
+        init_cfg: A "Pretrained" one whose checkpoint is "timm://", or a file of timm's weights, goes through timm,
+            which fits them to ``image_size``. Nothing is downloaded until training starts.
+
+    Attributes:
+        out_channels: C.
+    """
+
+    is_init: bool
+
+    def __init__(
+        self,
+        model_name: str,
+        image_size: int | None = None,
+        frozen: float = 0.0,
+        frozen_depthwise: bool = False,
+        init_cfg: Any = None,
+    ) -> None:
+        from timm.models import group_parameters
+
+        super().__init__(init_cfg)
+        self.model_name, self.image_size = model_name, image_size
+        self.network = timm_network(model_name, image_size)
+        self.out_channels = getattr(self.network, "head_hidden_size", None) or self.network.num_features
+        layers = list(group_parameters(self.network, self.network.group_matcher()).values())
+        for layer in layers[: round(require_number("TimmFeatures", "frozen", frozen, most=1) * len(layers))]:
+            for name in layer:
+                self.network.get_parameter(name).requires_grad = False
+        for module in self.network.modules() if frozen_depthwise else ():
+            if isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
+                module.requires_grad_(False)
+
+    def init_weights(self) -> None:
+        """Load the weights that ``init_cfg`` names."""
+        config = self.init_cfg
+        if self.is_init or not isinstance(config, Mapping) or config["type"] != "Pretrained" or config.get("prefix"):
+            super().init_weights()
+            return
+        source = str(config["checkpoint"])
+        options = {} if source == OWN_WEIGHTS else {"pretrained_cfg_overlay": {"file": source}}
+        try:
+            trained = timm_network(self.model_name, self.image_size, pretrained=True, **options)
+        except Exception as error:  # the errors of the hub, of its HTTP library and of timm share no base
+            raise CheckpointError(
+                f"The weights of {self.model_name} cannot be loaded ({error}). Try again online, or set the backbone's "
+                "init_cfg.checkpoint to a copy of its model.safetensors."
+            ) from error
+        self.network.load_state_dict(trained.state_dict())
+        self.is_init = True
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        return (self.network(images),)
+
+    def train(self, mode: bool = True) -> "TimmFeatures":
+        """A frozen BatchNorm keeps its statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, _BatchNorm) and module.affine and not module.weight.requires_grad:
+                module.eval()
+        return self
+
+
+def timm_settings(model_name: str) -> Any:
+    """timm's ``PretrainedCfg`` of a model: its mean, std and input size, and where its weights are."""
+    import timm
+
+    # Any other name, such as "hf-hub:...", would fetch an architecture.
+    if not timm.is_model(model_name):
+        stem = model_name.partition(".")[0].rpartition("/")[2]
+        near = timm.list_models(f"*{stem[:-1]}*", pretrained=True)[:3] if len(stem) > 3 else []
+        raise InputError(f"timm has no model {model_name!r}." + f" It has {', '.join(near)}." * bool(near))
+    try:
+        return timm.get_pretrained_cfg(model_name) or timm.models.PretrainedCfg()
+    except RuntimeError as error:
+        tags = timm.list_pretrained(f"{model_name.partition('.')[0]}.*")
+        raise InputError(f"timm has no weights {model_name!r}. It has {', '.join(tags) or 'none'}.") from error
+
+
+def timm_network(model_name: str, image_size: int | None, **options: Any) -> Any:
+    """A timm model without its classifier, for images of this size."""
+    import timm
+
+    settings = timm_settings(model_name)
+    if settings.fixed_input_size and image_size not in (None, settings.input_size[-1]):
+        options["img_size"] = image_size
+    return timm.create_model(model_name, num_classes=0, **options)

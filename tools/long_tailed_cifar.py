@@ -1,0 +1,36 @@
+"""Write a long-tailed CIFAR-100 as folders of pictures: 200 training pictures of the first class, 4 of the last."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from bilt_mm.datasets import CIFAR100Dataset
+from bilt_mm.files import require_new
+
+_MOST, _IMBALANCE, _VALIDATING = 200, 50, 20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_root", help="the folder that holds cifar-100-python")
+    parser.add_argument("out", help="a new folder")
+    args = parser.parse_args()
+    out = require_new(args.out)
+    for source in ("train", "test"):
+        dataset = CIFAR100Dataset(args.data_root, split=source)
+        labels = dataset.get_gt_labels()
+        for label, name in enumerate(dataset.CLASSES):
+            own, size = np.flatnonzero(labels == label), round(_MOST * _IMBALANCE ** (-label / 99))
+            splits = {"test": own} if source == "test" else {"train": own[:size], "val": own[-_VALIDATING:]}
+            for split, indices in splits.items():
+                Path(out, split, name).mkdir(parents=True)
+                for index in indices.tolist():
+                    Image.fromarray(dataset.get_data_info(index)["img"][..., ::-1]).save(
+                        out / split / name / f"{index}.png"
+                    )
+
+
+if __name__ == "__main__":
+    main()
