@@ -11,5 +11,5 @@ setup(
         *(f"bilt_mm.configs.{folder}" for folder in config_folders),
     ],
     package_dir={"bilt_mm.configs": "configs"},
-    package_data={"": ["*.gz", "*.txt", "*.jinja", "*.css", "py.typed"]},
+    package_data={"": ["*.gz", "*.txt", "*.jinja", "*.css", "*.js", "py.typed"]},
 )

@@ -7,6 +7,7 @@ if os.environ.get("BILT_MM_TEST_DEVICE") != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 import pytest
+import timm
 import torch
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.visualization import Visualizer
@@ -29,6 +30,25 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the reference data: set BILT_MM_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def local_weights(tmp_path_factory):
+    """Gives a timm model a file of random weights in place of the hub's, and returns its name."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def provide(name):
+            file = tmp_path_factory.getbasetemp() / f"{name}.pth"
+            if not file.exists():
+                torch.manual_seed(0)
+                torch.save(timm.create_model(name).state_dict(), file)
+                settings = timm.models._registry._model_pretrained_cfgs[name]
+                patch.setattr(settings, "file", str(file))
+                patch.setattr(settings, "url", None)
+                patch.setattr(settings, "custom_load", False)
+            return name
+
+        yield provide
 
 
 def pytest_collection_finish():

@@ -20,6 +20,7 @@ HEADS = {
     for name, options in {
         "exact": dict(type="LogitsTreeHead"),
         "compact": dict(type="LogitsTreeHead", delta_rank=1, hidden_width=2),
+        "prior": dict(type="TreePriorHead"),
         "flat": dict(type="LinearClsHead", num_classes=4),
         "hxe": dict(type="LinearTreeHead", loss=dict(type="HXELoss")),
         "soft labels": dict(type="LinearTreeHead", loss=dict(type="SoftLabelsLoss")),

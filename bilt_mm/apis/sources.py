@@ -70,7 +70,7 @@ class Sources:
         options = {key: tree if key == "hierarchy" else value for key, value in self.configs[split].items()}
         if options.pop("type") == "LabelTableDataset":
             return LabelTableDataset(table=self.table, **options)
-        return NestedFolderDataset(**options)
+        return NestedFolderDataset(serialize_data=False, **options)
 
 
 def find_sources(

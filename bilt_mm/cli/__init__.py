@@ -24,6 +24,7 @@ _NAMES = (
     "test",
     "calibrate",
     "predict",
+    "review",
     "export",
     "compare",
     "compare-fallbacks",

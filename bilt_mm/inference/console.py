@@ -3,11 +3,13 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TextIO
+from typing import Any, TextIO
 
 from mmengine.logging import MMLogger, print_log
+from rich.console import Console
+from rich.progress import track
 
 from bilt_mm.inference.text import escaped
 
@@ -20,6 +22,12 @@ def warn(message: str) -> None:
 def tell(message: str) -> None:
     """Tell the user something beside the result."""
     print(escaped(message), file=sys.stderr)
+
+
+def tracked(items: Iterable[Any], description: str, total: int | None = None) -> Iterable[Any]:
+    """The items, with a progress bar if the standard error is a terminal."""
+    console = Console(stderr=True)
+    return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)
 
 
 @contextmanager

@@ -13,11 +13,11 @@ from mmengine.dataset import default_collate
 from mmengine.device import get_device
 from mmpretrain.apis import ImageClassificationInferencer
 from mmpretrain.structures import DataSample
-from rich.console import Console
-from rich.progress import track
 
+from bilt_mm.engine.checkpoints import Checkpoint
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import ClassKey
+from bilt_mm.inference.console import tracked
 from bilt_mm.inference.drawing import Drawer
 from bilt_mm.inference.preprocessing import ImageSource, Preprocessing, UnreadableImageError
 from bilt_mm.inference.results import Result, ResultMaker
@@ -47,7 +47,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
 
     def __init__(
         self,
-        checkpoint: str | os.PathLike[str],
+        checkpoint: str | os.PathLike[str] | Checkpoint,
         config: str | os.PathLike[str] | None = None,
         device: str | torch.device | None = None,
         confidence: float | None = None,
@@ -91,9 +91,8 @@ class HierarchicalInferencer(ImageClassificationInferencer):
                 error is raised.
             adapt: Take the images for those of one place, and correct the answers for its mix of classes.
         """
-        images, console = list_images(inputs), Console(stderr=True)
-        shown = track(images, "Inference", console=console, transient=True, disable=not console.is_terminal)
-        predictions = self._predict(images, shown, batch_size, show_dir, on_error, adapt)
+        images = list_images(inputs)
+        predictions = self._predict(images, tracked(images, "Inference"), batch_size, show_dir, on_error, adapt)
         return [sample if return_datasamples else result for sample, result in predictions]
 
     def stream(
@@ -137,7 +136,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
     def _predict(
         self,
         images: Sequence[ImageSource],
-        tracked: Iterable[ImageSource],
+        shown: Iterable[ImageSource],
         batch_size: int,
         show_dir: str | os.PathLike[str] | None,
         on_error: ErrorHandler | None,
@@ -149,7 +148,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         sources: deque[ImageSource] = deque()
 
         def predicted() -> Iterator[list[DataSample]]:
-            for read, batch in self._batches(tracked, batch_size, on_error):
+            for read, batch in self._batches(shown, batch_size, on_error):
                 sources.extend(read)
                 yield self.forward(batch)
 

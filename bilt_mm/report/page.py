@@ -19,17 +19,23 @@ _LABEL_COLUMNS = 22
 _LONGEST_NAME = 120
 
 
-def render_page(data: dict[str, Any], pictures: Sequence[str | None]) -> str:
-    """The page, after its opening tags. ``pictures`` has a URI or None for each of the worst mistakes."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("bilt_mm.report"),
+def templates(package: str) -> jinja2.Environment:
+    """Those in a package's ``templates`` folder. They escape all text."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(
-        count="{:,}".format,
+    environment.filters.update(count="{:,}".format)
+    return environment
+
+
+def render_page(data: dict[str, Any], pictures: Sequence[str | None]) -> str:
+    """The page, after its opening tags. ``pictures`` has a URI or None for each of the worst mistakes."""
+    environment = templates("bilt_mm.report")
+    environment.filters.update(
         percent="{:.1%}".format,
         name=lambda name: _clipped(name, _LONGEST_NAME),
         label=lambda name: _clipped(name, _LABEL_COLUMNS),
@@ -41,7 +47,7 @@ def render_page(data: dict[str, Any], pictures: Sequence[str | None]) -> str:
     for node in data["tree"]["nodes"]:
         children[node["parent"]].append(node)
     fallback, delta = data["fallback"], data["delta"]
-    return templates.get_template("page.html.jinja").render(
+    return environment.get_template("page.html.jinja").render(
         data,
         version=__version__,
         pictures=pictures,

@@ -7,17 +7,15 @@ import base64
 import io
 import json
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
-from urllib.parse import unquote
 
 import numpy as np
 import pytest
 import torch
+from browser import needs_browser, probed
 from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmpretrain.datasets import BaseDataset
@@ -257,24 +255,10 @@ function probe(page) {
 </script>"""
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_browser
 def test_the_page_in_a_browser(calibrated, tmp_path):
     shutil.copy(calibrated[0], tmp_path)
-    (tmp_path / "probe.html").write_text(PROBE)
-    flags = shlex.split(
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    )
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [
-        "chromium",
-        *flags,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        (tmp_path / "probe.html").as_uri(),
-    ]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    found = json.loads(unquote(re.search(r"FOUND ([^<\s]+)", output)[1]))
+    found = probed(tmp_path, PROBE)
     assert set(AWKWARD) <= set(found.pop("names"))
     assert found == {"broken": 0, "overflow": 0, "before": [True, False], "after": [False, True], "rows": 1}
 

@@ -1,5 +1,27 @@
 """Everything that works around MMPretrain and MMEngine, each item with its reason. Importing applies them."""
 
-from bilt_mm.engine.host import amp, chatter, checkpoints, classifiers, config_paths, distributed, runner, saving, tta
+from bilt_mm.engine.host import (
+    amp,
+    chatter,
+    checkpoints,
+    classifiers,
+    config_format,
+    config_paths,
+    distributed,
+    runner,
+    saving,
+    tta,
+)
 
-__all__ = ["amp", "chatter", "checkpoints", "classifiers", "config_paths", "distributed", "runner", "saving", "tta"]
+__all__ = [
+    "amp",
+    "chatter",
+    "checkpoints",
+    "classifiers",
+    "config_format",
+    "config_paths",
+    "distributed",
+    "runner",
+    "saving",
+    "tta",
+]

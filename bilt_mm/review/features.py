@@ -1,0 +1,50 @@
+"""A pretrained network's features of picture files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from mmengine.device import get_device
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from bilt_mm.datasets.loading import decoded
+from bilt_mm.inference.console import tracked
+from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, TimmFeatures, timm_settings
+
+_BATCH_SIZE, _WORKERS = 32, 2
+
+
+def features_of(files: Sequence[str], backbone: str, image_size: int) -> Tensor:
+    """Shape (N, C), in half precision."""
+    network = TimmFeatures(backbone, image_size, init_cfg=dict(type="Pretrained", checkpoint=OWN_WEIGHTS))
+    network.init_weights()
+    device = get_device()
+    network.eval().to(device, memory_format=torch.channels_last)
+    loader = DataLoader(_Pictures(files, backbone, image_size), _BATCH_SIZE, num_workers=_WORKERS)
+    with torch.no_grad():
+        batches = (batch.to(device, memory_format=torch.channels_last) for batch in tracked(loader, "Reading"))
+        return torch.cat([network(batch)[0].half().cpu() for batch in batches])
+
+
+class _Pictures(Dataset[Tensor]):
+    def __init__(self, files: Sequence[str], backbone: str, size: int) -> None:
+        settings = timm_settings(backbone)
+        self.files, self.size = files, size
+        self.transform = transforms.Compose(
+            [
+                transforms.Resize(size),
+                transforms.CenterCrop(size),
+                transforms.ToTensor(),
+                transforms.Normalize(settings.mean, settings.std),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Tensor:
+        pixels = decoded(Path(self.files[index]).read_bytes(), "color", "cv2", 2 * self.size)
+        return self.transform(Image.fromarray(pixels[..., ::-1]))

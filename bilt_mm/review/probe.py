@@ -1,0 +1,51 @@
+"""Predictions for labelled pictures from classifiers that did not train on them."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+FOLDS = 5
+_BATCH_SIZE, _LEAST_STEPS, _LEAST_PASSES = 128, 300, 3
+_RATE, _DECAY, _SMOOTHING = 2e-3, 0.05, 0.1
+
+
+def folds_of(units: Tensor, labels: Tensor) -> Tensor:
+    """Each picture's fold. Those of one unit, a group or copies of a file, share it; a class's units take turns."""
+    distinct, unit_of = units.unique(return_inverse=True)
+    label_of_unit = torch.zeros_like(distinct).scatter_reduce(0, unit_of, labels, "amax", include_self=False)
+    return label_of_unit.argsort(stable=True).argsort()[unit_of] % FOLDS
+
+
+def held_out_probabilities(
+    features: Tensor, labels: Tensor, folds: Tensor, num_leaves: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Chunks of rows, with their probabilities (n, K) from a linear classifier that was fitted on the other folds.
+
+    A picture is left out if those folds have none of its class. Labels from K on are groups, which are not fitted on.
+    """
+    centre = features.mean(dim=0, dtype=torch.float32)
+    spread = (features[:: 1 + len(features) // 10_000] - centre).std().clamp(min=1e-6)
+    for fold in range(FOLDS):
+        trained = ((folds != fold) & (labels < num_leaves)).nonzero()[:, 0]
+        if not len(trained):
+            continue
+        sizes = labels[trained].bincount(minlength=num_leaves)
+        is_known = (labels >= num_leaves) | (sizes[labels.clamp(max=num_leaves - 1)] > 0)
+        classifier = nn.Linear(features.shape[1], num_leaves)
+        nn.init.zeros_(classifier.weight)
+        nn.init.zeros_(classifier.bias)
+        steps = max(_LEAST_STEPS, _LEAST_PASSES * len(trained) // _BATCH_SIZE)
+        optimiser = torch.optim.AdamW(classifier.parameters(), _RATE, weight_decay=_DECAY)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+        # Every class is drawn equally often, or the rare ones would all look wrong.
+        random, weights = torch.Generator().manual_seed(fold), 1 / sizes[labels[trained]]
+        for rows in trained[weights.multinomial(steps * _BATCH_SIZE, True, generator=random)].split(_BATCH_SIZE):
+            logits = classifier((features[rows] - centre) / spread)
+            F.cross_entropy(logits, labels[rows], label_smoothing=_SMOOTHING).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+        for rows in ((folds == fold) & is_known).nonzero()[:, 0].split(_BATCH_SIZE):
+            yield rows, classifier((features[rows] - centre) / spread).detach().softmax(dim=1)

@@ -1,0 +1,158 @@
+"""`fit`, with small timm models whose weights are in local files."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from projects import HUES, PATHS, weights, write_images
+
+import bilt_mm
+from bilt_mm.apis import load_config, pacing
+from bilt_mm.apis.recipes import DEFAULT_BACKBONE, Recipe
+from bilt_mm.apis.starter import plan_project
+from bilt_mm.cli import main
+from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
+from bilt_mm.errors import InputError
+
+FOLDERS = {"/".join(path): HUES[path[-1]] for path in PATHS}
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for split, count in (("train", 12), ("val", 12), ("test", 3)):
+        write_images(tmp_path / "photos" / split, FOLDERS, count=count, size=32)
+
+
+def fit(backbone, *flags, out="out", epochs=3):
+    return main(
+        ["fit", "photos", "--out", out, "--backbone", backbone, "--image-size", "32", "--epochs", str(epochs), *flags]
+    )
+
+
+def metrics(out="out"):
+    return json.loads(Path(out, "metrics.json").read_text())
+
+
+@pytest.mark.parametrize("backbone", ["test_convnext", "test_vit", "test_efficientnet", "mobilenetv3_small_050"])
+def test_each_family_trains_predicts_without_its_source_and_exports(backbone, local_weights, monkeypatch, capsys):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert fit(local_weights(backbone), epochs=6) == 0
+    assert {"config.py", "model.pth", "metrics.json", "report"} <= set(os.listdir("out"))
+    assert f"right for {metrics()['lca/accuracy']:.0f}% of 12 test photos" in capsys.readouterr().out
+    # Random frozen layers with BatchNorm's first statistics pass on next to nothing.
+    assert metrics()["lca/accuracy"] > 70 or backbone not in ("test_convnext", "test_vit")
+
+    monkeypatch.setattr("timm.models._builder.load_pretrained", None)
+    results = bilt_mm.load("out/model.pth")("photos/test")
+    right = [result["pred_class"] == Path(result["img_path"]).parent.name for result in results]
+    assert 100 * np.mean(right) == pytest.approx(metrics()["lca/accuracy"])
+    assert main(["export", "out/model.pth", "--out", "model.onnx"]) == 0
+    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape[2:] == [32 if "vit" in backbone else 40] * 2
+
+
+def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
+    backbone, save = local_weights("test_convnext"), SafeCheckpointHook.after_train_epoch
+    assert fit(backbone, out="whole") == 0
+
+    def interrupted(hook, runner):
+        save(hook, runner)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SafeCheckpointHook, "after_train_epoch", interrupted)
+        fit(backbone)
+    assert main(["fit", "photos", "--out", "out"]) == 0
+    assert "Going on from" in capsys.readouterr().out
+    torch.testing.assert_close(weights("out/run/epoch_3.pth"), weights("whole/run/epoch_3.pth"), rtol=0, atol=0)
+
+    made = os.stat("out/model.pth").st_mtime_ns
+    shutil.rmtree("out/report")
+    assert fit(backbone) == 0
+    assert (os.stat("out/model.pth").st_mtime_ns, metrics()) == (made, metrics("whole"))
+    assert Path("out/report/index.html").exists()
+    assert fit(backbone, epochs=4) == 1
+    assert "another --epochs" in capsys.readouterr().err
+
+
+def test_a_users_config_is_left_alone(capsys):
+    Path("out").mkdir()
+    Path("out/config.py").write_text("mine = 1\n")
+    assert main(["fit", "photos", "--out", "out"]) == 1
+    assert "was not written by fit" in capsys.readouterr().err
+    assert os.listdir("out") == ["config.py"]
+
+
+def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
+    assert fit(local_weights("test_convnext"), epochs=6) == 0
+    for split in ("train", "val", "test"):
+        shutil.rmtree(f"photos/{split}/high/3")
+        write_images(Path("photos", split), {"low/0": 0.12}, count=3, size=32)
+    assert main(["init", "photos", "--from", "out/model.pth", "--epochs", "1", "--out", "next.py"]) == 0
+    assert main(["train", "next.py", "--work-dir", "next", "--cfg-options", "optim_wrapper.optimizer.lr=0"]) == 0
+    said = capsys.readouterr().out
+    assert all(word in said.lower() for word in ("kept", "added", "dropped"))
+
+    old, new = (bilt_mm.load(file) for file in ("out/model.pth", "next"))
+    picture = "photos/test/low/1/0.png"
+    before, after = (
+        dict(zip(model.tree.classes, model(picture, return_datasamples=True)[0].pred_logits.tolist(), strict=True))
+        for model in (old, new)
+    )
+    assert [after[name] for name in ("1", "2", "10")] == pytest.approx(
+        [before[name] for name in ("1", "2", "10")], abs=1e-4
+    )
+    assert after["0"] == pytest.approx((before["1"] + before["2"]) / 2, abs=1e-4)
+
+
+def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
+    rare = {f"{group}/rare {number}": 0.05 + number / 13 for number, group in enumerate(["low"] * 6 + ["high"] * 6)}
+    write_images(Path("photos/train"), rare, count=3, size=32)
+    backbone = local_weights("test_convnext")
+    assert fit(backbone, "--unseen", "0.2") == 1
+    assert "--min-pictures" in capsys.readouterr().err
+    assert fit(backbone, "--unseen", "0.2", "--min-pictures", "4", "--balance") == 0
+    assert {"fallback/unseen_accuracy", "lca/mean_recall", "lca/recall_few"} <= set(metrics())
+    cfg = load_config("out/config.py")
+    calibrating, tested = (set(cfg[f"unseen_{use}"][0]["unseen"]) for use in ("calibration", "test"))
+    assert (len(calibrating), len(tested), calibrating & tested) == (8, 4, set())
+
+    model = bilt_mm.load("out/model.pth")
+    assert model.tree.classes == ["3", "10", "1", "2"] and 0 < model("photos/test")[0]["pred_unseen"] < 1
+    assert main(["predict", "out/model.pth", "photos/test", "--top", "2", "--adapt", "--out", "answers.csv"]) == 0
+    assert '"threshold","unseen","top1_label"' in Path("answers.csv").read_text()
+    assert main(["export", "out/model.pth", "--out", "model.onnx"]) == 0
+    assert "unseen" in [output.name for output in pytest.importorskip("onnx").load("model.onnx").graph.output]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "backbone", "size"), [(4000, DEFAULT_BACKBONE, 96), (40, "mobilenetv3_large_100.ra_in1k", 96)]
+)
+def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
+    def pace(project, recipe):
+        cost = (3.0 if recipe.backbone == DEFAULT_BACKBONE else 0.3) * (recipe.image_size / 96) ** 2
+        return pacing.Pace(cost, cost / 4, 0.1)
+
+    monkeypatch.setattr(pacing, "measure", pace)
+    monkeypatch.setattr(pacing.time, "monotonic", lambda: 0)
+    project, wanted = plan_project(Path("photos"), None, {}), Recipe(DEFAULT_BACKBONE, 96, 1)
+    recipe = pacing.within(project, seconds, wanted, None, None)
+    assert (recipe.backbone, recipe.image_size) == (backbone, size)
+    assert 0.5 * seconds < recipe.passes * 48 * pace(project, recipe).train < seconds
+    with pytest.raises(InputError, match="too little time"):
+        pacing.within(project, 5, wanted, None, None)
+
+
+def test_minutes_times_the_real_steps(local_weights):
+    flags = ["--backbone", local_weights("test_convnext"), "--image-size", "32", "--minutes", "60"]
+    assert main(["fit", "photos", "--out", "out", *flags]) == 0
+    assert load_config("out/config.py").train_cfg.max_epochs == 30
+
+
+def test_an_unknown_backbone_gets_near_names(capsys):
+    assert fit("convnext_tinny") == 1
+    assert "timm has no model 'convnext_tinny'" in capsys.readouterr().err

@@ -1,0 +1,162 @@
+import csv
+import itertools
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from browser import needs_browser, probed
+from projects import HUES, PATHS, config, train, write_images, write_tree
+
+from bilt_mm import Hierarchy
+from bilt_mm.apis.starter import plan_project
+from bilt_mm.cli import main
+from bilt_mm.hierarchy.labels import Labels
+from bilt_mm.review.doubts import answer_doubts, label_doubts
+from bilt_mm.review.probe import folds_of, held_out_probabilities
+
+TREE = Hierarchy.from_paths(PATHS)
+AWKWARD = {'=fruit/<b>"pear", ripe': 0.0, "=fruit/äpple": 0.25, "veg/leek": 0.5, "veg/kale": 0.75}
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def review(*flags):
+    assert main(["review", *flags, "--out", "out"]) == 0
+    with open("out/ranking.csv", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_scores_follow_their_formulas():
+    tree = Hierarchy.from_paths([("a", "b", "1"), ("a", "b", "2"), ("a", "c", "3"), ("4",), ("d", "5"), ("d", "6")])
+    p = torch.randn(60, 6, generator=torch.Generator().manual_seed(0)).softmax(dim=1)
+    labels, distances = torch.arange(60) % 6, tree.distances().float()
+    odds = (p * distances[labels]).sum(dim=1) / p[range(60), labels]
+    torch.testing.assert_close(label_doubts(tree, p, labels).scores, odds.log())
+    unseen = torch.linspace(0, 1, 60)
+    torch.testing.assert_close(answer_doubts(tree, p, unseen).scores, (p * distances[p.argmax(1)]).sum(1) + unseen)
+    torch.testing.assert_close(label_doubts(tree, p, torch.full((60,), tree.node("a"))).own, p[:, :3].sum(dim=1))
+
+
+def test_a_far_branch_comes_before_a_sibling():
+    p = torch.tensor([[0.1, 0.9, 0, 0], [0.1, 0, 0.9, 0], [0.9, 0, 0.1, 0]])
+    assert label_doubts(TREE, p, torch.zeros(3).long()).ranking() == [1, 0, 2]
+
+
+def test_no_picture_is_judged_by_a_classifier_that_learnt_it_or_its_copy():
+    random = torch.Generator().manual_seed(0)
+    # Random labels, which only memory could get right.
+    features, labels = torch.randn(100, 400, generator=random).repeat(2, 1), (torch.arange(100) % 4).repeat(2)
+    folds = folds_of(torch.arange(100).repeat(2), labels)
+    rows, p = map(torch.cat, zip(*held_out_probabilities(features, labels, folds, 4), strict=True))
+    assert sorted(rows.tolist()) == list(range(200))
+    assert (p.argmax(dim=1) == labels[rows]).float().mean() < 0.4
+
+
+@pytest.fixture
+def mislabelled(local_weights):
+    for split in ("train", "test"):
+        write_images(Path("photos", split), AWKWARD, count=6, size=32, noise=3)
+    Path("photos/train/veg/leek/0.png").rename("photos/train/=fruit/äpple/far.png")
+    Path("photos/test/veg/leek/0.png").rename("photos/test/veg/kale/near.png")
+    return "photos", "--backbone", local_weights("test_convnext"), "--image-size", "32"
+
+
+def test_wrong_labels_come_first(mislabelled, capsys):
+    write_images(Path("photos/train"), {"veg/rare": 0.1}, count=1)
+    Path("photos/test/veg/leek/broken.png").write_bytes(b"no picture")
+    rows = review(*mislabelled)
+    assert {row["file"].rpartition("/")[2] for row in rows[:2]} == {"far.png", "near.png"}
+    assert [row["suggestion"] for row in rows[:2]] == ["veg > leek"] * 2
+    assert len(rows) == 48 and not any(cell.startswith("=") for row in rows for cell in row.values())
+    assert "1 picture(s) are not judged, since each is alone in its class" in capsys.readouterr().err
+
+
+PROBE = """<iframe src="out/index.html" width="1200" height="800"></iframe><script>
+const frame = document.querySelector("iframe");
+const loaded = () => new Promise((done) => (frame.onload = done));
+const press = (...keys) => keys.forEach((key) => frame.contentDocument.dispatchEvent(
+  new KeyboardEvent("keydown", typeof key === "string" ? { key } : key)));
+function type(text) {
+  press("/");
+  const box = frame.contentDocument.getElementById("search");
+  box.value = text;
+  box.dispatchEvent(new Event("input"));
+}
+async function saved() {
+  let blob;
+  frame.contentWindow.URL.createObjectURL = (made) => (blob = made) && "#";
+  frame.contentWindow.HTMLAnchorElement.prototype.click = () => {};
+  press("s");
+  return blob.text();
+}
+loaded().then(async () => {
+  press("1", "x", "u", "1", "x", "Enter");
+  type("KAL");
+  press("Enter");
+  type("veg>okra");
+  press({ key: "Enter", shiftKey: true });
+  const table = await saved();
+  frame.contentWindow.location.reload();
+  await loaded();
+  const page = frame.contentDocument;
+  await page.images[0].decode();
+  const found = { table, again: await saved(), markup: page.querySelectorAll("b").length, width: page.images[0].naturalWidth };
+  document.body.textContent = "FOUND " + encodeURIComponent(JSON.stringify(found));
+});
+</script>"""
+
+
+@needs_browser
+def test_a_person_corrects_labels_by_keyboard_and_init_reads_them(mislabelled, tmp_path, capsys):
+    first = [row["file"] for row in review(*mislabelled)[:6]]
+    advice = shlex.split(capsys.readouterr().out.rpartition("for: ")[2])
+    assert advice[2:5] == ["photos", "--labels", "labels.csv"]
+    found = probed(tmp_path, PROBE)
+    assert (found["again"], found["markup"], found["width"]) == (found["table"], 0, 32)
+
+    Path("labels.csv").write_text(found["table"], encoding="utf-8")
+    sources, read = plan_project(Path("photos"), None, {}, "labels.csv").sources, {}
+    for split in sources.configs:
+        dataset = sources.build(split)
+        nodes = Labels.of_dataset(dataset).nodes_in(sources.tree)
+        for info in map(dataset.get_data_info, range(len(dataset))):
+            read[info["img_path"].removeprefix("photos/")] = split, *sources.tree.path(nodes[info["gt_label"]])
+    files = (file.relative_to("photos") for file in Path("photos").rglob("*.png"))
+    wanted = {file.as_posix(): file.parts[:-1] for file in files if file.as_posix() != first[2]}
+    for at, name in {0: "leek", 1: "leek", 4: "kale", 5: "okra"}.items():
+        wanted[first[at]] = wanted[first[at]][0], "veg", name
+    assert read == wanted
+
+
+def test_a_model_judges_only_pictures_that_it_did_not_train_on(tmp_path, capsys):
+    for split in ("train", "test"):
+        write_images(tmp_path / "photos" / split, HUES)
+    model = train(config(tmp_path / "photos", dict(paths=PATHS)))
+    shutil.move(tmp_path / "photos/run", "run")
+    model = f"run/{Path(model).name}"
+    Path("photos/test/10/0.png").rename("photos/test/1/wrong.png")
+    rows = review("photos", "--model", model)
+    assert (rows[0]["file"], rows[0]["suggestion"], len(rows)) == ("test/1/wrong.png", "high > 10", 32)
+    assert "32 picture(s) are not judged, since they trained this model" in capsys.readouterr().err
+
+    write_images(Path("new"), {"monday": HUES["1"], "between": 0.375}, count=3, noise=0)
+    assert main(["review", "new", "--model", model, "--out", "out"]) == 1
+    assert "give --unlabelled" in capsys.readouterr().err
+    rows = review("new", "--model", model, "--unlabelled")
+    assert [row["file"].split("/")[0] for row in rows] == ["between"] * 3 + ["monday"] * 3
+    assert Path("out/ranking.earlier-1.csv").exists()
+
+
+def test_saved_logits_are_matched_by_name():
+    classes, labels = ["3", "1", "10", "2"], np.array(list(itertools.islice(itertools.cycle(range(4)), 20)))
+    logits = 4 * np.eye(4)[labels]
+    labels[7] = 0
+    np.savez("saved.npz", logits=logits, labels=labels, classes=classes)
+    first = review("saved.npz", "--tree", write_tree(Path("tree.txt")))[0]
+    assert (first["file"], first["label"], first["suggestion"]) == ("row 8", "high > 3", "low > 2")
