@@ -18,7 +18,8 @@ def probed(folder, probe):
     (folder / "probe.html").write_text(probe)
     flags = shlex.split(
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --virtual-time-budget=20000 --dump-dom"
+        "--disable-component-update --disable-sync --allow-file-access-from-files "
+        "--virtual-time-budget=20000 --dump-dom"
     )
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("--no-sandbox")

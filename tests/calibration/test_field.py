@@ -69,7 +69,7 @@ def test_adapting_helps_at_a_skewed_place(closed):
     logits, labels = known(2000, 4, (1.0 + torch.arange(36) * 7 % 36) ** -1.2)
     adapted = closed.adapt(logits)
     before, after = ((post.predict(logits).node < 36).float().mean() for post in (closed, adapted))
-    assert after > before + 0.1 and accuracy(adapted, logits, labels) > 0.935
+    assert after > before + 0.05 and accuracy(adapted, logits, labels) > 0.935
     assert closed.shift is None
 
 

@@ -106,7 +106,8 @@ loaded().then(async () => {
   await loaded();
   const page = frame.contentDocument;
   await page.images[0].decode();
-  const found = { table, again: await saved(), markup: page.querySelectorAll("b").length, width: page.images[0].naturalWidth };
+  const markup = page.querySelectorAll("b").length;
+  const found = { table, again: await saved(), markup, width: page.images[0].naturalWidth };
   document.body.textContent = "FOUND " + encodeURIComponent(JSON.stringify(found));
 });
 </script>"""

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bilt_mm.errors import require_number
-from bilt_mm.functional.affinity import FactoredAffinity
-from bilt_mm.functional.distance import distance_product, logsumexp_up
+from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec
 from bilt_mm.models.heads.carrying import NodeMatch
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
@@ -19,20 +18,18 @@ from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precis
 class TreePriorHead(LevelHead):
     """A leaf's weights are its own plus those of the groups above it, so a rare leaf learns from its kin.
 
-        z_k = (w_k + Σ_{groups g above k} u_g)·x + b_k,      p = softmax(z)
-        L = CE(p, (1 − ε)·y + ε·softmax(−γ·D[y, :])) + c·mean_{h < H} CE(p summed up to level h, y^h)
+        z_k = (w_k + λ·Σ_{groups g above k} u_g)·x + b_k,      p = softmax(z)
+        L = CE(p, (1 − ε)·y + ε/K) + c·mean_{h < H} CE(p summed up to level h, y^h)
 
-    All weights start at zero. It predicts the leaf of least risk, s = −D·p. Time and memory are linear in the tree.
+    All weights start at zero. Time and memory are linear in the tree. With λ = c = 0 it is a plain linear head.
 
     Args:
         in_channels: The width of the features.
         hierarchy: The tree.
         num_classes: If given, it must be the number of leaves.
-        share_weights: False leaves out the u.
+        sharing: λ.
         smoothing: ε.
-        sharpness: γ. At 0 the smoothing is even.
         coarse_weight: c. Images that have only a coarse label are learnt from through this term.
-        least_risk: False predicts the likeliest leaf.
         balance: See :class:`LevelHead`.
         init_cfg: MMEngine's.
     """
@@ -44,19 +41,16 @@ class TreePriorHead(LevelHead):
         in_channels: int,
         hierarchy: HierarchySpec | None = None,
         num_classes: int | None = None,
-        share_weights: bool = True,
-        smoothing: float = 0.2,
-        sharpness: float = 1.5,
+        sharing: float = 0.5,
+        smoothing: float = 0.1,
         coarse_weight: float = 1.0,
-        least_risk: bool = True,
         balance: float = 0.0,
         init_cfg: Any = None,
     ) -> None:
         super().__init__(in_channels, hierarchy, num_classes, init_cfg, balance)
         self.smoothing = require_number("TreePriorHead", "smoothing", smoothing, most=1)
-        self.sharpness = require_number("TreePriorHead", "sharpness", sharpness)
+        self.sharing = require_number("TreePriorHead", "sharing", sharing)
         self.coarse_weight = require_number("TreePriorHead", "coarse_weight", coarse_weight)
-        self.share_weights, self.least_risk = share_weights, least_risk
         self.fc = nn.Linear(in_channels, self.num_classes)
         nn.init.zeros_(self.fc.weight)
         nn.init.zeros_(self.fc.bias)
@@ -68,7 +62,7 @@ class TreePriorHead(LevelHead):
         feature = self.pre_logits(feats)
         with without_autocast(feature.device):
             feature = feature.to(self.fc.weight.dtype)
-            return self.fc(feature) + _summed(F.linear(feature, self.group_weight), self.groups_above)
+            return self.fc(feature) + self._summed(F.linear(feature, self.group_weight), self.groups_above)
 
     def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         """``loss_leaf``, and ``loss_coarse`` if the tree has groups."""
@@ -76,37 +70,30 @@ class TreePriorHead(LevelHead):
         with without_autocast(logits.device):
             log_sums = logits.to(precise(logits.dtype)).log_softmax(dim=1)
             *coarse, leaf = self.level_weights(data_samples, log_sums.dtype)
-            distances = FactoredAffinity(parents, None, 0.0, log_sums.dtype, self.labels_per_image)
-            target = leaf.lerp(distances.mixed_neighbours(leaf, self.sharpness), self.smoothing)
+            target = leaf.lerp(leaf.mean(dim=1, keepdim=True), self.smoothing)
             losses, terms = {"loss_leaf": -(target * log_sums).sum() / len(logits)}, []
             for weights, parent in zip(coarse[::-1], parents[:0:-1], strict=True):
                 log_sums = logsumexp_up(log_sums, parent, weights.shape[1])
                 terms.append(-(weights * log_sums).sum() / len(logits))
         return losses | ({"loss_coarse": self.coarse_weight * torch.stack(terms).mean()} if terms else {})
 
-    def rank(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The probabilities p and the scores s, each (B, K)."""
-        probabilities, _ = super().rank(logits)
-        return probabilities, -distance_product(probabilities, self.level_parents) if self.least_risk else probabilities
-
     def carried(self, old: dict[str, Tensor], match: NodeMatch) -> dict[str, Tensor]:
         """Each leaf keeps its summed weights, even under another parent."""
         groups = old["group_weight"]
-        summed = old["fc.weight"] + _summed(groups.T, self._groups_above(match.old)).T
+        summed = old["fc.weight"] + self._summed(groups.T, self._groups_above(match.old)).T
         new = super().carried({**old, "fc.weight": summed}, match)
         sources = match.sources[self.num_classes :] - match.old.num_classes
         new["group_weight"] = groups[sources.clamp(min=0)] * (sources >= 0)[:, None]
-        new["fc.weight"] -= _summed(new["group_weight"].T, self.groups_above.cpu()).T
+        new["fc.weight"] -= self._summed(new["group_weight"].T, self.groups_above.cpu()).T
         return new
 
     def _groups_above(self, tree: Hierarchy) -> Tensor:
         """Shape (K, H): the rows of u on each leaf's path, and −1 for a node with a single leaf, and for the root."""
         nodes = tree.ancestors[: tree.num_classes, :-1]
-        is_shared = (tree.leaf_counts[nodes] > 1) & (nodes != tree.root) & self.share_weights
+        is_shared = (tree.leaf_counts[nodes] > 1) & (nodes != tree.root)
         return torch.where(is_shared, nodes - tree.num_classes, -1)
 
-
-def _summed(by_group: Tensor, groups_above: Tensor) -> Tensor:
-    """(B, groups) → (B, K): for each leaf, the sum over its groups."""
-    padded = F.pad(by_group, (1, 0))
-    return torch.stack([padded.index_select(1, level + 1) for level in groups_above.T]).sum(dim=0)
+    def _summed(self, by_group: Tensor, groups_above: Tensor) -> Tensor:
+        """(B, groups) → (B, K): for each leaf, λ times the sum over its groups."""
+        padded = F.pad(self.sharing * by_group, (1, 0))
+        return torch.stack([padded.index_select(1, level + 1) for level in groups_above.T]).sum(dim=0)
