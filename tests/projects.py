@@ -14,6 +14,8 @@ from bilt_mm.engine.checkpoints import find_checkpoint
 # The tree's order differs from the folders' ("1", "10", "2", "3").
 PATHS = [("low", "1"), ("low", "2"), ("high", "10"), ("high", "3")]
 HUES = {"1": 0.0, "2": 0.25, "10": 0.5, "3": 0.75}
+# For `init`, which takes seconds to look at its default backbone.
+RESNET = ("--backbone", "resnet18")
 
 HEADS = {
     name: dict(options, in_channels=8, **({} if name == "flat" else dict(hierarchy=dict(paths=PATHS))))

@@ -109,8 +109,8 @@ class Recipe:
 
 
 def largest_size(side: int) -> int:
-    """Enlarging photos adds nothing, but a pretrained network needs about 96 pixels to work with."""
-    return max(96, side // 32 * 32)
+    """A pretrained network gains from small photos being enlarged by half, and needs about 96 pixels to work with."""
+    return max(96, 3 * side // 64 * 32)
 
 
 def usable_size(backbone: str, wanted: int, is_given: bool = False) -> int:

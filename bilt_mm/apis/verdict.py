@@ -32,7 +32,7 @@ def _standing(report: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator
     # Agresti and Coull's interval, which does not vanish at 100%.
     centre = (share * images + 2) / (images + 4)
     margin = 196 * math.sqrt(centre * (1 - centre) / (images + 4))
-    yield f"The best class is right for {share:.0%} of {images:,} test photos, give or take {margin:.0f} points."
+    yield f"The best class is right for {share:.0%} of {images:,} test photos, give or take {margin:.1f} points."
     if share < 1 and len(report["levels"]) > 1:
         yield f"Of its mistakes, {metrics['lca/mistakes_at_1']:.0f}% are a sibling of the right class."
     if report["fallback"]:

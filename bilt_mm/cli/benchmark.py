@@ -9,11 +9,12 @@ from mmengine.logging import MMLogger
 
 from bilt_mm.benchmark.heads import growth_rows, head_rows, head_steps
 from bilt_mm.benchmark.measure import markdown
+from bilt_mm.benchmark.predicting import predict_rows
 from bilt_mm.benchmark.trees import LEVEL_SIZES, generated_tree, reading_row
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
 
-PARTS = ("heads", "growth", "resnet", "scale", "reading")
+PARTS = ("heads", "growth", "resnet", "scale", "reading", "predict")
 _LARGEST_RESNET = 2_000
 
 
@@ -51,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
         "resnet": lambda: [row for k in small for row in resnet_rows(tree_of(k), args.rounds)],
         "scale": lambda: [row for k in large for row in scale_rows(tree_of(k))],
         "reading": lambda: [reading_row(tree_of(sizes[-1]), args.rounds)],
+        "predict": lambda: predict_rows(tree_of(sizes[0]), args.rounds),
     }
     for part in args.parts:
         if rows := parts[part]():

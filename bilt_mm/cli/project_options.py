@@ -12,6 +12,7 @@ from bilt_mm.apis.setting_aside import Unseen
 from bilt_mm.apis.starter import Project, plan_project
 from bilt_mm.cli.options import add_unseen_argument
 from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.engine.terminal import brief_output
 from bilt_mm.errors import InputError
 
 
@@ -73,9 +74,10 @@ def recipe_of(args: argparse.Namespace, project: Project, deadline: float | None
         backbone, size = own, size or own_size
     recipe = Recipe.usual(backbone, size, args.epochs, project.size("train"), project.side)
     recipe = replace(recipe, balance=args.balance)
-    return (
-        with_best_precision(project, recipe) if deadline is None else within(project, deadline, recipe, backbone, size)
-    )
+    with brief_output():
+        if deadline is None:
+            return with_best_precision(project, recipe)
+        return within(project, deadline, recipe, backbone, size)
 
 
 def _network_in(checkpoint: Checkpoint) -> tuple[str, int | None]:

@@ -147,6 +147,11 @@ def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
         pacing.within(project, 5, wanted, None, None)
 
 
+@pytest.mark.parametrize(("side", "size"), [(32, 96), (96, 128), (128, 160), (3000, 160)])
+def test_small_photos_are_enlarged_by_half_at_most(side, size):
+    assert Recipe.usual("mobilenetv3_small_050", None, None, 1000, side).image_size == size
+
+
 def test_minutes_times_the_real_steps(local_weights):
     flags = ["--backbone", local_weights("test_convnext"), "--image-size", "32", "--minutes", "60"]
     assert main(["fit", "photos", "--out", "out", *flags]) == 0

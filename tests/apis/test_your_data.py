@@ -12,6 +12,7 @@ import numpy as np
 import openpyxl
 import pytest
 from PIL import Image
+from projects import RESNET
 
 from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
@@ -57,12 +58,12 @@ def read_back(config="out.py"):
 
 def init(*flags):
     Path("out.py").unlink(missing_ok=True)
-    assert main(["init", "photos", "--out", "out.py", *flags]) == 0
+    assert main(["init", "photos", "--out", "out.py", *flags, *RESNET]) == 0
     return read_back()
 
 
 def refusal(capsys, *flags):
-    assert main(["init", "photos", "--out", "refused.py", *flags]) == 1
+    assert main(["init", "photos", "--out", "refused.py", *flags, *RESNET]) == 1
     return capsys.readouterr().err
 
 
@@ -279,7 +280,7 @@ class TestGroups:
             (folder := Path(f"photos/{name}/2024-01-0{scene + 1}")).mkdir(parents=True)
             for frame in range(5):
                 Image.fromarray((view + random.randint(-9, 9, view.shape)).astype("u1")).save(folder / f"{frame}.png")
-        assert main(["init", "photos", *flags]) == 0
+        assert main(["init", "photos", *flags, *RESNET]) == 0
         assert ("near-copies" in capsys.readouterr().out) == warns == ("near_copies" in load_config("photos.py"))
 
 
@@ -292,7 +293,9 @@ def test_the_reference_layouts(shared_data, tmp_path, monkeypatch, capsys):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text)
         labelled = {file: truth for file, truth in case["pictures"].items() if truth[1]}
-        assert main(["init", ".", "--out", "out.py", *case["arguments"]]) == (0 if labelled else 1), case["name"]
+        assert main(["init", ".", "--out", "out.py", *case["arguments"], *RESNET]) == (0 if labelled else 1), case[
+            "name"
+        ]
         if labelled:
             found = {file.removeprefix("./"): value for file, value in read_back()[1].items()}
             assert found.keys() == labelled.keys(), case["name"]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from projects import HUES, PATHS, config, saved, write_images, write_tree
+from projects import HUES, PATHS, RESNET, config, saved, write_images, write_tree
 
 from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
@@ -55,7 +55,7 @@ def test_tree_lists_a_configs_gaps(tmp_path, capsys):
 
 def test_the_commands_that_init_prints_run(tmp_path, capsys):
     photos = write_images(tmp_path / "it's {{ fileDirname }} $HOME", NESTED, count=10, size=40)
-    assert main(["init", photos.name, "--out", "photos.py", "--epochs", "1"]) == 0
+    assert main(["init", photos.name, "--out", "photos.py", "--epochs", "1", *RESNET]) == 0
     commands = [shlex.split(line)[1:] for line in capsys.readouterr().out.splitlines() if "  bilt-mm " in line]
     offline = ["--cfg-options", "model.backbone.init_cfg=None", "post_processor.target_accuracy=0.5"]
     offline += [f"{split}_dataloader.num_workers=0" for split in ("train", "val", "test")]
@@ -82,17 +82,17 @@ def test_init_finds_splits_and_cuts_a_larger_tree_down(tmp_path):
 
 def test_a_class_called_train_is_no_split(tmp_path):
     write_images(tmp_path / "photos", {"train": 0, "bus": 0.5})
-    assert main(["init", "photos"]) == 0
+    assert main(["init", "photos", *RESNET]) == 0
     assert as_hierarchy(load_config("photos.py").hierarchy).classes == ["bus", "train"]
 
 
 def test_init_writes_nothing_for_labels_it_cannot_match_and_overwrites_nothing(tmp_path, capsys):
     write_images(tmp_path / "photos", {"1": 0, "twelve": 0})
-    assert main(["init", "photos", "--tree", write_tree(tmp_path / "tree.txt")]) == 1
+    assert main(["init", "photos", "--tree", write_tree(tmp_path / "tree.txt"), *RESNET]) == 1
     assert "'twelve'" in capsys.readouterr().err
     assert not (tmp_path / "photos.py").exists()
     (tmp_path / "photos.py").write_text("mine")
-    assert main(["init", "photos"]) == 1
+    assert main(["init", "photos", *RESNET]) == 1
     assert (tmp_path / "photos.py").read_text() == "mine"
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 from PIL import Image
-from projects import HUES, PATHS, config, log_of, saved, train, write_images
+from projects import HUES, PATHS, RESNET, config, log_of, saved, train, write_images
 
 from bilt_mm import HeldOutSplit, HierarchicalInferencer
 from bilt_mm.apis import build_runner, build_test_runner, load_config
@@ -63,7 +63,7 @@ def splits_of(path="photos.py"):
 class TestSplits:
     def test_no_photo_changes_sides_when_others_come_go_or_move(self):
         paint_classes("photos", count=30)
-        assert main(["init", "photos"]) == 0
+        assert main(["init", "photos", *RESNET]) == 0
         before = splits_of()
         added = {str(paint(f"photos/fox/0{number}.jpg")) for number in range(20)}
         removed = before["train"].pop()
@@ -115,7 +115,7 @@ class TestSplits:
     def test_split_folders_never_become_classes(self, folders, capsys):
         paint_classes(*(f"photos/{folder}" for folder in folders.values()))
         paint(Path("photos", folders["train"]).parents[folders["train"].count("seg_") == 2] / "pred/pred/0.jpg")
-        assert main(["init", "photos"]) == 0
+        assert main(["init", "photos", *RESNET]) == 0
         assert "pred has no class folders" in capsys.readouterr().out
         found = splits_of()
         for split, folder in folders.items():
@@ -124,18 +124,18 @@ class TestSplits:
 
     def test_classes_that_speak_of_trains_and_tests_stay_classes(self):
         paint_classes("photos", classes=("bullet_train", "test tube", "valve"))
-        assert main(["init", "photos"]) == 0
+        assert main(["init", "photos", *RESNET]) == 0
         assert build_runner(load_config("photos.py", TINY)).model.head.num_classes == 3
 
     def test_splits_below_the_classes_are_refused(self, capsys):
         paint_classes("photos/fox", "photos/hare", classes=("train", "test"))
-        assert main(["init", "photos"]) == 1
+        assert main(["init", "photos", *RESNET]) == 1
         assert "look like splits" in capsys.readouterr().err
 
     def test_init_names_identical_files_in_two_splits(self, capsys):
         paint_classes("photos/train", "photos/test")
         shutil.copy("photos/train/fox/2.jpg", "photos/test/hare/copy.jpg")
-        assert main(["init", "photos"]) == 0
+        assert main(["init", "photos", *RESNET]) == 0
         assert "photos/test/hare/copy.jpg = photos/train/fox/2.jpg" in capsys.readouterr().out
 
 
@@ -182,7 +182,7 @@ class TestBadFiles:
         truncate("photos/fox/3.jpg")
         Path("photos/fox/page.jpg").write_text("<html>Not found</html>")
         Path("photos/fox/clip.mp4").touch()
-        assert main(["init", "photos", "--epochs", "1"]) == 0
+        assert main(["init", "photos", "--epochs", "1", *RESNET]) == 0
         out = capsys.readouterr().out
         assert all(text in out for text in ("fox/3.jpg: image file is truncated", "fox/page.jpg", "1 .mp4"))
         assert sum(map(len, splits_of().values())) == 19

@@ -1,0 +1,78 @@
+"""Pictures a second from files to answers, beside the loop that a user of timm would write."""
+
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.registry import DefaultScope
+from mmpretrain.registry import MODELS
+from PIL import Image
+from torch import nn
+from torchvision import transforms
+
+from bilt_mm.apis.recipes import Recipe
+from bilt_mm.benchmark.measure import interleaved, ratio
+from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.engine.rebuilding import for_inference
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.models.backbones.timm_features import timm_network
+
+_BACKBONES = ("convnext_tiny.fb_in22k", "mobilenetv3_large_100.ra_in1k")
+_PHOTO_SIZES = ((348, 348), (4000, 3000))
+_BATCH_SIZE = 16
+
+
+def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
+    """With ``fit``'s recipe for each backbone, and random weights."""
+    rows: list[dict[str, object]] = []
+    with tempfile.TemporaryDirectory() as folder:
+        for backbone in _BACKBONES:
+            model, side = _inferencer(tree, backbone)
+            device = next(model.model.parameters()).device
+            classifier = nn.Linear(model.model.backbone.out_channels, tree.num_classes)
+            network = nn.Sequential(timm_network(backbone, side), classifier)
+            network.eval().to(device, memory_format=torch.channels_last)
+            for size in _PHOTO_SIZES:
+                files = [_photo(Path(folder), size)] * _BATCH_SIZE
+                steps = {
+                    "ours": partial(model, files, batch_size=_BATCH_SIZE),
+                    "timm": partial(_plainly, network, files, side, device),
+                }
+                seconds = interleaved(steps, rounds)
+                rows.append(
+                    {
+                        "backbone": backbone,
+                        "JPEG": f"{size[0]} × {size[1]}",
+                        "timm, pictures/s": f"{_BATCH_SIZE / statistics.median(seconds['timm']):.1f}",
+                        "predict / timm": f"{ratio(seconds['timm'], seconds['ours']):.2f}",
+                    }
+                )
+    return rows
+
+
+def _inferencer(tree: Hierarchy, backbone: str) -> tuple[HierarchicalInferencer, int]:
+    loader = "test_dataloader = dict(dataset=dict(pipeline=test_pipeline))"
+    cfg = Config.fromstring(f"hierarchy = 'stored'\n{Recipe(backbone, 160, 1).text(tree, 1000)}{loader}", ".py")
+    with DefaultScope.overwrite_default_scope("mmpretrain"):
+        state = MODELS.build(for_inference(cfg.model, tree)).state_dict()
+    checkpoint = Checkpoint(backbone, {"state_dict": state, "meta": {"cfg": cfg.pretty_text}})
+    return HierarchicalInferencer(checkpoint), cfg.test_size
+
+
+def _photo(folder: Path, size: tuple[int, int]) -> Path:
+    """Smooth noise, which compresses about as a photo does."""
+    noise = np.random.RandomState(0).randint(256, size=(size[1] // 8, size[0] // 8, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize(size).save(folder / "photo.jpg", quality=90)
+    return folder / "photo.jpg"
+
+
+@torch.no_grad()
+def _plainly(network: nn.Module, files: list[Path], side: int, device: torch.device) -> list[int]:
+    steps = transforms.Resize(side), transforms.CenterCrop(side), transforms.ToTensor(), transforms.Normalize(0.5, 0.2)
+    batch = torch.stack([transforms.Compose(steps)(Image.open(file).convert("RGB")) for file in files])
+    return network(batch.to(device, memory_format=torch.channels_last)).argmax(dim=1).tolist()
