@@ -24,9 +24,9 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Data: [your-data.md, trees.md, datasets.md]
-  - Training: [training.md, safety.md, gpu.md]
-  - Answers: [calibration.md, fallback-methods.md]
+  - Data: [your-data.md, trees.md, datasets.md, review.md]
+  - Training: [fit.md, training.md, safety.md, gpu.md]
+  - Answers: [calibration.md, field.md, any-model.md, fallback-methods.md]
   - Using a model: [report.md, predict.md, export.md, python.md]
   - Figures: [benchmarks.md, methods.md, study.md, performance.md]
   - Reference: [commands.md, api.md, glossary.md, architecture.md]

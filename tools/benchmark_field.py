@@ -52,7 +52,7 @@ def sites(args: argparse.Namespace) -> None:
     tree, file = as_hierarchy(args.tree), np.load(args.data)
     post = GeneralizedLogitPostProcessor(tree, target_accuracy=TARGET).fit(file["calib_logits"], file["calib_labels"])
     logits, labels = torch.tensor(file["test_logits"]).float(), torch.tensor(file["test_labels"]).long()
-    for exponent, size in ((1.2, 2000), (1.2, 200), (1.2, 20), (0, 2000)):
+    for exponent, size in ((1.2, 2000), (1.2, 200), (1.2, 100), (0, 2000)):
         rows = []
         for random in map(np.random.RandomState, range(args.seed, args.seed + args.draws)):
             shares = random.permutation(np.arange(1.0, tree.num_classes + 1) ** -exponent)

@@ -13,6 +13,8 @@ _PULLS = (2.0, 0.5, 0.1)
 _FOLDS, _ROUNDS = 4, 100
 # In nats, over all pictures: a gain below this is no evidence.
 _LEAST_GAIN = 5.0
+# Shares from fewer pictures can pass that test, and still cost accuracy.
+_FEWEST_PICTURES = 100
 _MOST_NUMBERS = 2**25
 
 
@@ -36,6 +38,8 @@ def estimate_mix(calibration: Tensor, labels: Tensor, logits: Tensor, weights: T
         logits: The place's, (N, K).
         weights: Shape (N,): the probability that each of those is of a known class.
     """
+    if len(logits) < _FEWEST_PICTURES:
+        return None
     temperature = _temperature(calibration, labels)
     source, classes = _usual_shares((calibration / temperature).softmax(dim=1))
     likelihoods, folds = (logits / temperature).softmax(dim=1) / source, torch.arange(len(logits)) % _FOLDS

@@ -23,7 +23,6 @@ from bilt_mm.report.contents import report_contents
 from bilt_mm.report.folder import PAGE, prepare_folder, write_files
 from bilt_mm.report.outcomes import Answer, Outcome, Outcomes, Source
 from bilt_mm.report.pictures import Pictures
-from bilt_mm.report.promise import unseen_classes
 
 
 def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
@@ -97,9 +96,8 @@ class _Report(TreeMetric):
         outcomes = Outcomes(self.hierarchy, [rows[place] for place in places])
         data = {
             "run": run | {"post_processor": post and type(post).__name__, "goal": post and post.goal},
-            **report_contents(outcomes, self.topk, head, self.class_sizes),
+            **report_contents(outcomes, self.topk, head, self.class_sizes, rows),
             "unseen_share": post and post.unseen,
-            "unseen": unseen_classes(self.hierarchy, rows),
         }
         for worst in data["worst"]:
             worst["index"] = places[worst["index"]]

@@ -79,6 +79,10 @@ def test_adapting_without_a_shift_changes_nothing(closed, count):
     assert torch.equal(closed.adapt(logits).predict(logits).node, closed.predict(logits).node)
 
 
+def test_a_few_pictures_change_nothing_however_skewed(closed):
+    assert closed.adapt(known(99, 5, (torch.arange(36) < 3).float())[0]).shift is None
+
+
 def test_a_checklist_limits_the_answers(closed):
     listed = torch.zeros(36).index_fill(0, torch.tensor([*range(12), 15, 16, 17, 30]), 1)
     post, (logits, labels) = closed.only(["k0", "g5", "s30"]), known(2000, 6, listed)

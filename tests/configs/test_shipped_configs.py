@@ -63,10 +63,16 @@ class Gradients(Hook):
 
 
 class Answers(Hook):
-    pairs = ()
+    samples = ()
 
     def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
-        self.pairs += tuple((int(sample.gt_label), int(sample.pred_label)) for sample in outputs)
+        self.samples += tuple(outputs)
+
+    def pairs(self, used):
+        """A stock head has more outputs than the generated data has classes, and the spare ones do not count."""
+        for sample in self.samples:
+            answer = sample.pred_label if sample.pred_label < used else sample.pred_score[:used].argmax()
+            yield int(sample.gt_label), int(answer)
 
 
 def trained(name, work_dir):
@@ -102,7 +108,7 @@ def test_it_trains_and_tests(data, tmp_path, monkeypatch, name):
     metrics, hook = runner.test(), HierarchyHook.of(runner)
     labels, outputs = hook.meanings(runner.test_dataloader.dataset)
     truths, leaves = labels.nodes_in(hook.tree), outputs.leaves_in(hook.tree)
-    pairs = [(hook.tree.path(truths[truth]), hook.tree.path(leaves[answer])) for truth, answer in answers.pairs]
+    pairs = [(hook.tree.path(truths[y]), hook.tree.path(leaves[answer])) for y, answer in answers.pairs(len(leaves))]
     assert metrics["lca/hier_dist@1"] == pytest.approx(fmean(plain_distance(*pair, hook.tree.depth) for pair in pairs))
     if "post_processor" in cfg:
         assert metrics["fallback/accuracy"] == pytest.approx(fmean(truth == answer for truth, answer in pairs))

@@ -260,14 +260,14 @@ class TestCheckpointsThatDoNotFit:
         with pytest.raises(CheckpointError, match="another tree"):
             ImageClassificationInferencer(cfg, trained[2])
 
-    def test_can_be_fine_tuned_with_a_fresh_head(self, trained, root):
+    def test_can_be_fine_tuned_with_each_class_keeping_its_weights(self, trained, root):
         cfg = config(root, dict(paths=PATHS[::-1]), epochs=1, load_from=trained[2])
         cfg.optim_wrapper.optimizer.lr = 0
         runner = build_runner(cfg)
         state, before = runner.train().state_dict(), weights(trained[2])
         assert torch.equal(state["backbone.layers.0.weight"], before["backbone.layers.0.weight"])
-        assert not torch.equal(state["head.fc.weight"], before["head.fc.weight"])
-        assert "trained from scratch" in log_of(runner)
+        torch.testing.assert_close(state["head.fc.weight"], before["head.fc.weight"].flip(0))
+        assert "Kept, with their weights: 4 classes" in log_of(runner)
 
     def test_missing_damaged_or_unsafe_files(self, trained, tmp_path, capsys):
         path = saved(trained[1], tmp_path / "config.py")

@@ -1,3 +1,5 @@
+from statistics import fmean
+
 import pytest
 import torch
 from trees import plain_distance, random_paths
@@ -40,6 +42,8 @@ def test_figures_match_plain_loops(seed, field):
         hits = [paths[y][:level] == paths[order[0]][:level] for y, order in zip(labels, ranked, strict=True)]
         expected[f"accuracy_level_{level}"] = 100 * sum(hits) / 60
         expected[f"mistakes_at_{level}"] = 100 * mistakes.count(level) / len(mistakes)
+    recalls = [fmean(order[0] == y for y, order in zip(labels, ranked, strict=True) if y == k) for k in set(labels)]
+    expected["mean_recall"] = 100 * fmean(recalls)
     assert score(tree, labels, scores, field=field) == pytest.approx(expected)
 
 

@@ -146,7 +146,7 @@ def test_the_report_of_a_tree_head(tmp_path):
 
     assert data["format_version"] == 1
     assert {f"lca/{key}": value for key, value in data["metrics"].items()} == metrics
-    assert page.sections == ["metrics", "confusion", "worst", "delta", "tree"]
+    assert page.sections == ["metrics", "recall", "confusion", "worst", "delta", "tree"]
     assert data["mistakes"]["all"] == [1, 1, 1]
     leaves = data["confusion"][0]
     assert leaves["axis"]["names"] == ["pug", "shih tzu", "husky", "cat"]
@@ -169,7 +169,7 @@ def test_the_report_of_a_tree_head(tmp_path):
 def test_a_flat_head_with_its_own_class_order(tmp_path):
     cases = [("husky", 0), ("cat", 1), ("shih tzu", 3), ("pug", 3)]
     _, data, page = reported(*experiment(tmp_path, cases=cases, head=dict(type="LinearClsHead", num_classes=4)))
-    assert page.sections == ["metrics", "confusion", "worst", "tree"]
+    assert page.sections == ["metrics", "recall", "confusion", "worst", "tree"]
     assert [(worst["truth"][-1], worst["prediction"][-1]) for worst in data["worst"]] == [("shih tzu", "pug")]
 
 
