@@ -1,6 +1,7 @@
 """Calibrating and testing the saved logits of anyone's model, with no config or checkpoint."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def evaluate_logits(
     tree, post = model.tree, model.calibration.post_processor
     apply_config(post, goal)
     truths, outside = saved.truths(tree, model.taxonomy, with_unseen or bool(post.unseen))
+    if post.seen is not None and torch.equal(post.seen.values.amax(dim=1), saved.logits.amax(dim=1)):
+        warnings.warn(f"{saved.path} calibrated this model, which looks better on it than it is.", stacklevel=2)
     metrics: list[TreeMetric] = [LCAMetric(tree, topk=(1, 5)), FallbackMetric(tree)]
     metrics += [SavedLogitsReport(Path(report), Path(saved.path).stem, model.calibration)] if report else []
     labels = Labels(tuple(tree.classes), tree=tree, nodes=range(tree.num_nodes))

@@ -8,6 +8,7 @@ from bilt_mm.apis.sources import Sources, cut_down
 from bilt_mm.calibration.inputs import require_unseen_classes
 from bilt_mm.datasets import HierarchicalDataset
 from bilt_mm.errors import InputError, require_number
+from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.describe import printable
 from bilt_mm.hierarchy.labels import Labels
 
@@ -38,8 +39,12 @@ class Unseen:
         return bool(self.share or self.min_pictures or self.set_aside)
 
 
-def set_aside(sources: Sources, wanted: Unseen, target: float) -> dict[str, dict[str, list[str]]]:
+def set_aside(
+    sources: Sources, wanted: Unseen, target: float, learnt: Hierarchy | None = None
+) -> dict[str, dict[str, list[str]]]:
     """Cut the tree down to the classes to train on, and deal out all the others, class by class.
+
+    ``learnt`` is the tree of a model that is to be fine-tuned.
 
     Returns:
         For "calibration" and for "test": the unseen classes that each of the user's splits gives it.
@@ -59,6 +64,11 @@ def set_aside(sources: Sources, wanted: Unseen, target: float) -> dict[str, dict
         placed = HierarchicalDataset(sources.build_whole(split), sources.tree, taxonomy=taxonomy, unseen=True)
         names = (placed.get_data_info(index).get("gt_unseen") for index in range(len(placed)))
         pictures[split] = Counter(filter(None, names))
+    known = set(learnt.classes if learnt else ())
+    if seen := next(
+        (name for names in pictures.values() for name in names if name.rpartition(" > ")[2] in known), None
+    ):
+        raise InputError(f"{seen!r} cannot stand for an unseen class: the model of --from has learnt it.")
     # A class that the user has put only into the test set stays there.
     free = sorted({name for split, names in pictures.items() if split != "test" for name in names}, key=_lot)
     calibrating = set(free[: max(_ENOUGH_TO_CALIBRATE, len(free) * 2 // 3) if wanted.share else 0])

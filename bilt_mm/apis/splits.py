@@ -6,13 +6,14 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bilt_mm.apis.sources import SPLITS
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.engine.image_record import TOLERATED_OVERLAP
 from bilt_mm.errors import InputError
 from bilt_mm.pictures.near_copies import NOTICEABLE_SHARE, near_copy_share
-from bilt_mm.pictures.splitting import exceptions, group_exceptions, group_ids, is_held_out
+from bilt_mm.pictures.splitting import exceptions, group_exceptions, group_ids, is_held_out, without
 from bilt_mm.pictures.survey import describe_problems
 from bilt_mm.text import escaped
 
@@ -34,6 +35,7 @@ class Splits:
         members: The indices of each split's photos.
         held_out: For each split that is made here: the one that it is taken from, and its ``HeldOutSplit`` options.
         notes: What the user should know.
+        is_spent: Whether each has trained the model that is to be fine-tuned, and so cannot be held out.
     """
 
     files: list[str]
@@ -43,10 +45,11 @@ class Splits:
     members: dict[str, np.ndarray]
     held_out: dict[str, tuple[str, dict[str, Any]]]
     notes: list[str]
+    is_spent: np.ndarray
 
     @classmethod
-    def of(cls, datasets: Mapping[str, Any], nodes: Mapping[str, np.ndarray]) -> "Splits":
-        """Those that the user has made. ``nodes`` has the node of each of a data set's photos."""
+    def of(cls, datasets: Mapping[str, Any], nodes: Mapping[str, np.ndarray], spent: ArrayLike = ()) -> "Splits":
+        """Those that the user has made. ``nodes`` has the node of each of a data set's photos; ``spent`` are ids."""
         files: list[str] = []
         groups, kept_nodes, ids, members, problems = [], [], [], {}, {}
         for split, dataset in datasets.items():
@@ -70,6 +73,7 @@ class Splits:
             members,
             {},
             notes,
+            np.isin(np.concatenate(ids), spent),
         )
         for at, other in splits._shared(splits.groups) if splits.groups is not None else ():
             raise InputError(
@@ -88,6 +92,7 @@ class Splits:
                     if self.groups is None
                     else "they must lie in three groups or more"
                 )
+                unit += ", and must not have trained the model of --from" * bool(self.is_spent.any())
                 raise InputError(f"There are too few photos to hold out a {split} set: {unit}.")
         if len(self.members["train"]) < 2:
             raise InputError("There are too few photos to train on.")
@@ -110,6 +115,18 @@ class Splits:
             ]
         return notes
 
+    def require_untrained(self) -> None:
+        """Refuse now what the calibration or the test would refuse after the training."""
+        is_trained = self.is_spent | np.isin(self.ids, self.ids[self.members["train"]])
+        for split in ("calibration" if "calibration" in self.members else "val", "test"):
+            shared = self.members[split][is_trained[self.members[split]]]
+            if len(shared) > TOLERATED_OVERLAP * len(self.members[split]):
+                where = ", here or of --from" if self.is_spent.any() else ""
+                raise InputError(
+                    f"{len(shared):,} of the {len(self.members[split]):,} {split} photos, such as "
+                    f"{self.files[shared[0]]}, are also training photos{where}. Take them out first."
+                )
+
     def near_copies(self) -> dict[str, float]:
         """For each split that has a noticeable share of near-copies of training photos, that share."""
         shares = {
@@ -130,6 +147,7 @@ class Splits:
         else:
             units, by = self.groups[pool], "group"
             pinned = group_exceptions(units, self.nodes[pool] * (source == "train"), share, seed, later_splits)
+        pinned = without(units, units[self.is_spent[pool]], share, seed, pinned)
         held = is_held_out(units, share, seed, **pinned)
         if not held.any() or held.all():
             return False

@@ -19,7 +19,8 @@ from bilt_mm.apis.recipes import BACKBONES, Recipe
 from bilt_mm.apis.setting_aside import Unseen, set_aside
 from bilt_mm.apis.sources import SPLITS, Sources, cut_down, find_sources
 from bilt_mm.apis.splits import Splits
-from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning
+from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning, recorded_images
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.pictures.decoding import open_picture
@@ -40,7 +41,7 @@ class Project:
         train: The data set that the training photos come from.
         sources: The data sets that the user has made; by default the class folders in ``folders``.
         seed: That of the training.
-        load_from: A checkpoint to fine-tune.
+        start: A checkpoint to fine-tune.
         unseen: The share of unseen classes that the calibration allows for.
     """
 
@@ -50,7 +51,7 @@ class Project:
     train: Any
     sources: Any = None
     seed: int = 0
-    load_from: str | None = None
+    start: Checkpoint | None = None
     unseen: float | None = None
 
     def __post_init__(self) -> None:
@@ -59,7 +60,9 @@ class Project:
         }
         self.sources = self.sources or Sources(configs, self.folders, self.tree_spec, self.tree)
         datasets = {split: self.train if split == "train" else self.sources.build(split) for split in self.folders}
-        self.splits = Splits.of(datasets, {split: _nodes(dataset, self.tree) for split, dataset in datasets.items()})
+        nodes = {split: _nodes(dataset, self.tree) for split, dataset in datasets.items()}
+        spent = recorded_images(self.start.content).get("trained", ()) if self.start else ()
+        self.splits = Splits.of(datasets, nodes, spent)
         self.splits.complete()
         self.near_copies = self.splits.near_copies()
 
@@ -102,7 +105,7 @@ class Project:
             calibration=calibration * ("calibration" in {*self.splits.members, *self.sources.unseen}),
             batch_size=recipe.batch_size(self.size("train")),
         )
-        return text + (f"load_from = {literal(self.load_from)}\n" if self.load_from else "")
+        return text + (f"load_from = {literal(self.start.path)}\n" if self.start else "")
 
     def _datasets(self) -> str:
         lines, sources = [], self.sources
@@ -120,7 +123,7 @@ class Project:
                 lines += [f"unseen_{use} = [", *parts, "]"]
             lines += [f"{split} = dict(in_tree, dataset={split}, drop_missing=True)" for split in sources.configs]
         if self.splits.held_out:
-            lines.append("# No photo changes sides when others come or go. Any ids below keep the classes balanced.")
+            lines.append("# No photo changes sides when others come or go. Any ids below are exceptions to chance.")
         for split, (source, held) in self.splits.held_out.items():
             lines.append(f'{split} = dict(type="HeldOutSplit", dataset={source}, held_out=True, {literal(held)[5:]}')
             lines.append(f"{source} = dict({split}, held_out=False)")
@@ -151,6 +154,7 @@ def plan_project(
     label_options: Mapping[str, Any] | None = None,
     group_by: str | int | None = None,
     unseen: Unseen | None = None,
+    start: Checkpoint | None = None,
 ) -> Project:
     """Find the photos' splits and labels, and match every class to the tree. The arguments are those of ``init``.
 
@@ -158,7 +162,7 @@ def plan_project(
     """
     sources = find_sources(photos, tree_file, tree_options, labels, label_options, group_by)
     if unseen:
-        sources.unseen = set_aside(sources, unseen, DEFAULT_TARGET_ACCURACY)
+        sources.unseen = set_aside(sources, unseen, DEFAULT_TARGET_ACCURACY, start and start.outputs.tree)
     else:
         _drop_unused_leaves(sources)
     if group_by == "folder" and _names_recur(sources.build("train")):
@@ -171,6 +175,7 @@ def plan_project(
         sources.tree,
         sources.build("train"),
         sources,
+        start=start,
         unseen=unseen.share if unseen else None,
     )
 

@@ -57,7 +57,10 @@ def shifted(logits: Tensor, start: Tensor, shift: Tensor | None) -> tuple[Tensor
     if shift is None:
         return logits, start
     # Its calibration rests on what was kept of the samples, so new ones must lose the same.
-    logits = as_kept(logits.float()) + shift.to(logits.device)
+    shift = shift.to(logits.device)
+    logits = as_kept(logits.float()) + shift
+    # Rounded probabilities can be 0 for every class of a checklist.
+    logits = torch.where(logits.amax(dim=1, keepdim=True) > -torch.inf, logits, shift)
     return logits, logits.argmax(dim=1)
 
 

@@ -64,6 +64,8 @@ class Columns:
             return checked_indices(name, np.array([known[key] for key in keys]), samples, self.tree.num_nodes)
         if self.leaves is None:
             return checked_indices(name, keys, samples, self.tree.num_nodes)
+        if name == "labels":
+            self._require_no_names(_as_tensor(keys))
         return self.leaves[checked_indices(name, keys, samples, self.width).cpu()]
 
     def truths(self, labels: LabelArray, outside: Tensor) -> Tensor:
@@ -79,6 +81,15 @@ class Columns:
         nodes[~is_outside] = self.nodes("labels", known, len(known))
         nodes[is_outside] = torch.tensor([groups[_hashable(key)] for key in keys])
         return nodes
+
+    def _require_no_names(self, numbers: Tensor) -> None:
+        columns = {str(name): column for column, name in enumerate(self.classes or ())}
+        found = {number: columns.get(str(number)) for number in numbers.unique().tolist()}
+        if None not in found.values() and list(found) != list(found.values()):
+            raise CalibrationError(
+                "The classes are named by numbers, so the labels could be names or columns. Give them as text: "
+                "labels.astype(str) if they are names, or np.array(classes, dtype=str)[labels] if they are columns."
+            )
 
 
 def distinct_nodes(tree: Hierarchy, keys: Sequence[ClassKey]) -> list[int]:

@@ -1,8 +1,11 @@
 """Reading the outputs of anyone's model from a file."""
 
 import os
+import re
+import warnings
 import zipfile
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +16,13 @@ from torch import Tensor
 from bilt_mm.calibration.inputs import Columns, checked_indices, looks_like_probabilities
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, match_classes
-from bilt_mm.hierarchy.matching import NO_NODE, candidates
+from bilt_mm.hierarchy.matching import NO_NODE, candidates, split_path
 from bilt_mm.hierarchy.readers.cells import cell, iter_rows
 from bilt_mm.hierarchy.readers.source import Source
-from bilt_mm.hierarchy.unseen import place_classes
+from bilt_mm.hierarchy.unseen import place_classes, unseen_warning
 
 _SUFFIXES = (".npz", ".npy", ".csv", ".tsv")
+_DECIMAL = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|-?\d+e-\d+", re.IGNORECASE)
 _TEXT_COLUMNS = {"files": ("file", "filename", "path", "image"), "labels": ("label", "truth")}
 
 
@@ -66,7 +70,7 @@ class SavedLogits:
             raise InputError(
                 f"{path} needs an array called logits, of shape (pictures, classes). It has {list(arrays)}."
             )
-        names = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
+        names = _as_text(arrays["classes"]).tolist() if "classes" in arrays else None
         if classes and names not in (None, read_names(classes)):
             raise InputError(f"{path} names its classes, and {classes} names others. Leave out --classes.")
         logits = torch.from_numpy(values.astype(np.float32))
@@ -78,9 +82,9 @@ class SavedLogits:
             os.fspath(path),
             logits.log() if looks_like_probabilities(logits) else logits,
             read_names(classes) if classes else names,
-            labels.astype(str) if labels is not None and labels.dtype.kind == "S" else labels,
+            _as_text(labels) if labels is not None and labels.dtype.kind == "S" else labels,
             start,
-            [f"row {row + 1}" for row in range(len(logits))] if files is None else files.astype(str).tolist(),
+            [f"row {row + 1}" for row in range(len(logits))] if files is None else _as_text(files).tolist(),
         )
 
     def tree_of(self, taxonomy: Hierarchy) -> Hierarchy:
@@ -103,7 +107,8 @@ class SavedLogits:
         if self.labels is None:
             raise InputError(f"{self.path} has no labels.")
         if self.labels.dtype.kind != "U":
-            return Columns(tree, self.classes).nodes("labels", self.labels, len(self.logits)), [None] * len(self.logits)
+            nodes = Columns(tree, self.classes).nodes("labels", self.labels, len(self.logits))
+            return checked_indices("labels", nodes, len(nodes), tree.num_classes), [None] * len(nodes)
         keys, rows = np.unique(self.labels, return_inverse=True)
         keys = keys.tolist()
         if "" in keys:
@@ -117,13 +122,29 @@ class SavedLogits:
         match_classes(
             taxonomy, [key for key, nodes in zip(keys, found, strict=True) if len(nodes) != 1], None, with_unseen
         )
+        for key, matches in zip(keys, found, strict=True) if with_unseen else ():
+            if matches and key not in own and taxonomy.names[matches[0]] != key:
+                _require_known_groups(taxonomy, key)
         placed = place_classes(tree, keys, [nodes[0] if nodes else NO_NODE for nodes in found], taxonomy)
         if (lacking := next((name for _, name in placed if name), None)) and not with_unseen:
             raise InputError(
                 f"The model has no column for {lacking!r}. To take it for an unseen class, calibrate with --unseen."
             )
+        if names := [name for _, name in placed if name]:
+            warnings.warn(unseen_warning(names), stacklevel=2)
         nodes = checked_indices("labels", np.array([node for node, _ in placed])[rows], len(rows), tree.num_nodes)
         return nodes, [placed[row][1] for row in rows]
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)
+
+
+def _require_known_groups(taxonomy: Hierarchy, key: str) -> None:
+    """``machine > crane`` could be the tree's crane, or an unseen class."""
+    groups = split_path(key)[:-1]
+    if not all(candidates(taxonomy, groups)):
+        raise InputError(f"The label {key!r} names a class of the tree, but under a group that the tree lacks.")
 
 
 def _arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
@@ -141,16 +162,18 @@ def _table(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     source = Source(path, "utf-8-sig")
     rows = iter_rows(source, None)
     _, header = next(rows, (0, ()))
+    first = list(islice(rows, 1))
+    # A class may be called "file".
     text = {
         name: at
         for at, heading in enumerate(header)
         for name, known in _TEXT_COLUMNS.items()
-        if heading.lower() in known
+        if heading.lower() in known and not any(_DECIMAL.fullmatch(cell(row, at)) for _, row in first)
     }
     # pandas writes its row numbers under an empty heading.
     numeric = [at for at, heading in enumerate(header) if heading and at not in text.values()]
     logits, cells = [], []
-    for line, row in rows:
+    for line, row in chain(first, rows):
         try:
             logits.append(np.array([cell(row, at) for at in numeric], dtype=np.float32))
         except ValueError as error:
@@ -158,5 +181,7 @@ def _table(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
                 f"Each column but file and label must hold a class's logits, with a decimal point ({error}).", line
             ) from None
         cells.append([cell(row, at) for at in text.values()])
+    if not logits:
+        raise InputError(f"{path} has no row of logits.")
     named = dict(zip(text, np.array(cells, dtype=str).T, strict=False))
     return {"logits": np.array(logits), "classes": np.array([header[at] for at in numeric]), **named}

@@ -17,6 +17,7 @@ from bilt_mm.errors import CalibrationError
 from bilt_mm.stored_state import current_version, upgraded, versioned
 
 FORMAT_VERSION = current_version("calibration")
+LOGITS_KEY = "bilt_mm_logits_calibration"
 CALIBRATION_KEY = "bilt_mm_calibration"
 """Its key in a checkpoint's ``state_dict``, so that it reaches the model through any loader."""
 CALIBRATE_COMMAND = "`bilt-mm calibrate CONFIG CHECKPOINT` (or tools/calibrate.py)"

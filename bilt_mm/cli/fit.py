@@ -30,11 +30,15 @@ def run(args: argparse.Namespace) -> None:
     if args.minutes is not None and (args.epochs is not None or not 0 < args.minutes < float("inf")):
         raise InputError("--minutes must be above 0, and takes the place of --epochs.")
     options = {
-        key: value for key, value in vars(args).items() if value and key not in ("command", "started", "out", "verbose")
+        key: value
+        for key, value in vars(args).items()
+        if value is not None and value is not False and key not in ("command", "started", "out", "verbose")
     }
     options = json.loads(json.dumps(options | {"photos": str(Path(args.photos))}))
     if (folder / CONFIG).exists():
         _require_same(folder, options)
+        if (folder / MODEL).exists():
+            print(f"{folder / MODEL} is not trained again. If photos or labels have changed, choose another --out.")
     else:
         _write_config(args, folder, options)
     with brief_output(not args.verbose):
@@ -47,6 +51,7 @@ def _write_config(args: argparse.Namespace, folder: Path, options: dict[str, obj
         require_new(folder / name)
     project = project_of(args)
     print(project.describe(), flush=True)
+    project.splits.require_untrained()
     recipe = recipe_of(args, project, args.minutes and args.started + 60 * args.minutes)
     prepare_folder(folder / REPORT)
     record = (
@@ -62,6 +67,6 @@ def _require_same(folder: Path, options: dict[str, object]) -> None:
     if stored is None:
         raise InputError(f"{folder / CONFIG} was not written by fit, and is left as it is. Choose another --out.")
     # The options may be left out the second time.
-    if changed := [key for key, value in options.items() if stored.get(key) != value]:
+    if changed := [key for key, value in options.items() if stored.get(key, 0) != value]:
         flag = {"photos": "PHOTOS", "start": "--from"}.get(changed[0], f"--{changed[0].replace('_', '-')}")
         raise InputError(f"{folder} holds a fit with another {flag}. Choose another --out.")

@@ -43,11 +43,9 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--balance", action="store_true", help="aim for mean recall: rare classes count as much")
     parser.add_argument("--from", dest="start", metavar="CHECKPOINT", help="fine-tune it, even if the tree has changed")
     add_unseen_argument(parser)
-    parser.add_argument(
-        "--min-pictures", type=int, default=0, metavar="N", help="set aside classes with fewer, as unseen"
-    )
-    parser.add_argument("--set-aside", type=int, default=0, metavar="N", help="set so many more aside, drawn by lot")
-    parser.add_argument("--seed", type=int, default=0, help="of the training; the splits do not depend on it")
+    parser.add_argument("--min-pictures", type=int, metavar="N", help="set aside classes with fewer, as unseen")
+    parser.add_argument("--set-aside", type=int, metavar="N", help="set so many more aside, drawn by lot")
+    parser.add_argument("--seed", type=int, help="of the training; the splits do not depend on it")
 
 
 def project_of(args: argparse.Namespace) -> Project:
@@ -55,20 +53,20 @@ def project_of(args: argparse.Namespace) -> Project:
     if (args.epochs is not None and args.epochs < 1) or (args.image_size is not None and args.image_size < 32):
         raise InputError("--epochs must be 1 or more, and --image-size 32 or more.")
     photos = Path(args.photos).expanduser()
-    unseen = Unseen(args.unseen, args.min_pictures, args.set_aside)
+    unseen = Unseen(args.unseen, args.min_pictures or 0, args.set_aside or 0)
+    start = Checkpoint.read(args.start) if args.start else None
     project = plan_project(
-        photos, args.tree, args.tree_options or {}, args.labels, args.label_options, args.group_by, unseen
+        photos, args.tree, args.tree_options or {}, args.labels, args.label_options, args.group_by, unseen, start
     )
-    project.seed = args.seed
+    project.seed = args.seed or 0
     return project
 
 
 def recipe_of(args: argparse.Namespace, project: Project, deadline: float | None = None) -> Recipe:
     """The recipe that the flags leave open; with a ``deadline``, the best that ends by then."""
     backbone, size = args.backbone, args.image_size
-    if args.start:
-        start = Checkpoint.read(args.start)
-        project.load_from, (own, own_size) = start.path, _network_in(start)
+    if project.start:
+        own, own_size = _network_in(project.start)
         if backbone not in (None, own):
             raise InputError(f"{args.start} holds a {own}, not a {backbone}. Leave out --backbone.")
         backbone, size = own, size or own_size

@@ -13,12 +13,11 @@ from bilt_mm.engine.checkpoints import Checkpoint
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.wrapping import is_wrapper, wrappers_in
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.hierarchy.spec import spec_file
+from bilt_mm.hierarchy.unseen import unseen_warning
 
 UNSEEN_KEY = "unseen_classes"
 """In a config: True takes such images, even if no post-processor allows for them."""
-_NAMED = 8
 
 
 def admit_unseen(cfg: Config, checkpoint: Checkpoint) -> bool:
@@ -46,10 +45,9 @@ def admit_unseen(cfg: Config, checkpoint: Checkpoint) -> bool:
 
 
 class UnseenNamesHook(Hook):
-    """Says which classes were taken for unseen, since a misspelt one would be too."""
+    """Lists the classes that were taken for unseen."""
 
     def before_test(self, runner: Runner) -> None:
         names = [name for wrapper in wrappers_in(runner.test_dataloader.dataset) for name in wrapper.unseen_classes]
         if names:
-            shown = ", ".join(map(printable, names[:_NAMED])) + ", ..." * (len(names) > _NAMED)
-            runner.logger.warning(f"{len(names):,} class(es) are not in the tree, and are taken for unseen: {shown}.")
+            runner.logger.warning(unseen_warning(names))

@@ -102,7 +102,7 @@ class _Index:
         named = self._by_name(text)
         if named:
             return self._without_namesake_ancestors(named)
-        path = [name for name in re.split(r"\s*>\s*" if ">" in text else "/", text) if name]
+        path = split_path(text)
         return self._by_path(path) if len(path) > 1 else []
 
     @cached_property
@@ -155,6 +155,11 @@ class _Index:
             return nodes
         above = set(self.tree.ancestors[[self.tree.parents[node] for node in nodes]].flatten().tolist())
         return [node for node in nodes if node not in above]
+
+
+def split_path(text: str) -> list[str]:
+    """The names in ``A > B`` or ``A/B``."""
+    return [name for name in re.split(r"\s*>\s*" if ">" in text else "/", text) if name]
 
 
 def _missing_message(index: _Index, missing: list[str]) -> str:

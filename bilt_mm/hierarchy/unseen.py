@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from bilt_mm.errors import ClassMatchError
-from bilt_mm.hierarchy.matching import NO_NODE, ClassKey, bare, candidates, display_name
+from bilt_mm.hierarchy.describe import printable
+from bilt_mm.hierarchy.matching import NO_NODE, ClassKey, bare, candidates, display_name, split_path
 from bilt_mm.hierarchy.tree import Hierarchy
 
+_NAMED = 20
 Placed = tuple[int, str | None]
 """A class's node, with None; or its nearest group, with its name, if the tree lacks it."""
 
@@ -27,7 +29,7 @@ def place_classes(tree: Hierarchy, keys: Sequence[ClassKey], nodes: Sequence[int
         if node != NO_NODE:
             path, below = taxonomy.path(node), ()
         else:
-            own = tuple(key.split(" > ")) if isinstance(key, str) else tuple(key)
+            own = tuple(split_path(key) or [key] if isinstance(key, str) else key)
             if bare(own[-1]) in spellings and (len(own) == 1 or spellings[bare(own[-1])] != own[-1]):
                 raise ClassMatchError(
                     f"The class {display_name(key)!r} is not in the tree, but {spellings[bare(own[-1])]!r} is. Correct "
@@ -38,6 +40,12 @@ def place_classes(tree: Hierarchy, keys: Sequence[ClassKey], nodes: Sequence[int
         is_known = depth == len(path) and not below
         placed.append((by_path[path[:depth]], None if is_known else " > ".join((*path, *below))))
     return placed
+
+
+def unseen_warning(names: Sequence[str]) -> str:
+    """Says which classes were taken for unseen, since a misspelt one would be too."""
+    shown = ", ".join(map(printable, names[:_NAMED])) + ", ..." * (len(names) > _NAMED)
+    return f"{len(names):,} class(es) are not in the tree, and are taken for unseen: {shown}."
 
 
 def _known_start(taxonomy: Hierarchy, own: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -9,7 +9,7 @@ from mmpretrain.structures import DataSample
 
 from bilt_mm.calibration import PostProcessor
 from bilt_mm.calibration.saved_logits import SavedLogits
-from bilt_mm.calibration.stored import Calibration
+from bilt_mm.calibration.stored import LOGITS_KEY, Calibration
 from bilt_mm.engine.checkpoints import read_checkpoint
 from bilt_mm.errors import CalibrationError
 from bilt_mm.files import save_tensors
@@ -18,7 +18,6 @@ from bilt_mm.inference.results import Result, ResultMaker
 from bilt_mm.inference.site import Batch, adapted, watched
 from bilt_mm.stored_state import upgraded, versioned
 
-_KEY = "bilt_mm_logits_calibration"
 _BATCH_SIZE = 256
 
 
@@ -47,7 +46,7 @@ class LogitsModel:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "LogitsModel":
         """From the file that :meth:`save` wrote."""
-        stored = read_checkpoint(os.path.abspath(path))["state_dict"].get(_KEY)
+        stored = read_checkpoint(os.path.abspath(path))["state_dict"].get(LOGITS_KEY)
         if stored is None:
             raise CalibrationError(f"{path} was not made for saved logits. Run `bilt-mm calibrate TREE LOGITS`.")
         state = upgraded("logits calibration", stored, CalibrationError)
@@ -56,12 +55,16 @@ class LogitsModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it, as plain data and tensors."""
         post, taxonomy = self.calibration.post_processor.state(), self.taxonomy.to_dict()
-        save_tensors({_KEY: versioned("logits calibration", post=post, taxonomy=taxonomy, classes=self.classes)}, path)
+        save_tensors(
+            {LOGITS_KEY: versioned("logits calibration", post=post, taxonomy=taxonomy, classes=self.classes)}, path
+        )
 
     def read(self, path: str | os.PathLike[str], classes: str | None = None) -> SavedLogits:
         """A file of this model's logits."""
         saved = SavedLogits.read(path, "test", classes)
         saved.classes = saved.classes or self.classes
+        if lacking := sorted(set(self.tree.classes) - set(saved.tree_of(self.tree).classes)):
+            raise CalibrationError(f"{path} has no column for {lacking[0]!r}, which the calibration's model had.")
         return saved
 
     def batches(self, saved: SavedLogits) -> Iterator[Batch]:

@@ -13,7 +13,7 @@ from mmpretrain.registry import MODELS, TRANSFORMS
 from torch import Tensor
 
 from bilt_mm.calibration.answering import Answerer, softmax_sums
-from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND, LOGITS_KEY, Calibration
 from bilt_mm.engine.checkpoints import Checkpoint, tree_change
 from bilt_mm.engine.config_text import NAME_A_CONFIG, is_plain
 from bilt_mm.engine.configs import load_config, pipeline_of
@@ -72,6 +72,8 @@ def load_trained(
 ) -> TrainedModel:
     """The model in a checkpoint. Arguments as for :class:`HierarchicalInferencer`."""
     stored, trusted = Checkpoint.read(checkpoint, local=True), config is not None
+    if LOGITS_KEY in stored.content["state_dict"]:
+        raise CheckpointError(f"{stored.path} was made for saved logits, and holds no network that could see pictures.")
     outputs = stored.outputs
     cfg: Any = stored.config if config is None else load_config(config)
     specs = [s["hierarchy"] for s in sections([cfg.get(part) for part in _TREE_PARTS]) if s.get("hierarchy")]

@@ -95,6 +95,13 @@ def group_exceptions(
     return _pinned(groups, held, by_chance)
 
 
+def without(ids: np.ndarray, spent: np.ndarray, fraction: float, seed: int, pinned: dict[str, str]) -> dict[str, str]:
+    """The exceptions that hold out what ``pinned`` does, but for the ids in ``spent``."""
+    ids = np.unique(ids)
+    held = is_held_out(ids, fraction, seed, **pinned) & ~np.isin(ids, spent)
+    return _pinned(ids, held, draws(ids, seed) < fraction)
+
+
 def _pinned(ids: np.ndarray, held: np.ndarray, by_chance: np.ndarray) -> dict[str, str]:
     moved = {"always": held & ~by_chance, "never": ~held & by_chance}
     return {name: as_text(ids[rows]) for name, rows in moved.items() if rows.any()}

@@ -117,8 +117,10 @@ class ReportMetric(_Report):
     def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
         runner, classifier = self.runner, unwrap(self.runner.model)
         head = getattr(classifier, "head", None)
+        file = Path(runner.cfg.filename or "")
         run = {
-            "config": Path(runner.cfg.filename or "").stem,
+            # As `fit` names it, only its folder tells it from others.
+            "config": file.resolve().parent.name if file.name == "config.py" else file.stem,
             "checkpoint": Path(runner.cfg.get("load_from") or "").name,
             "head": type(classifier if head is None else head).__name__,
             "tta": uses_tta(runner.model),

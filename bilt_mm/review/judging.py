@@ -30,7 +30,10 @@ def by_probe(subjects: Subjects, backbone: str, image_size: int) -> Doubts:
     """Cross-validation over the labelled pictures themselves, on a frozen network's features."""
     features = features_of([subjects.path(at) for at in range(len(subjects.files))], backbone, image_size)
     labels = torch.tensor(subjects.nodes)
-    folds = folds_of(torch.as_tensor(group_ids(subjects.groups) if subjects.groups else subjects.ids), labels)
+    # A copy goes with its original's group.
+    _, first, original = np.unique(subjects.ids, return_index=True, return_inverse=True)
+    units = group_ids(subjects.groups)[first[original]] if subjects.groups else original
+    folds = folds_of(torch.as_tensor(units), labels)
     chunks = held_out_probabilities(features, labels, folds, subjects.tree.num_classes)
     doubts = _judged(subjects, ((rows, probabilities, None) for rows, probabilities in chunks))
     alone = "their class has no picture in another group" if subjects.groups else "each is alone in its class"

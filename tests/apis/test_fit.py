@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -76,7 +77,8 @@ def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
     assert (os.stat("out/model.pth").st_mtime_ns, metrics()) == (made, metrics("whole"))
     assert Path("out/report/index.html").exists()
     assert fit(backbone, epochs=4) == 1
-    assert "another --epochs" in capsys.readouterr().err
+    said = capsys.readouterr()
+    assert "another --epochs" in said.err and "is not trained again" in said.out
 
 
 def test_a_users_config_is_left_alone(capsys):
@@ -107,6 +109,28 @@ def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
         [before[name] for name in ("1", "2", "10")], abs=1e-4
     )
     assert after["0"] == pytest.approx((before["1"] + before["2"]) / 2, abs=1e-4)
+
+
+def test_fine_tuning_holds_out_no_photo_that_trained_the_start(local_weights, capsys):
+    for split in ("val", "test"):
+        shutil.rmtree(f"photos/{split}")
+    assert fit(local_weights("test_convnext"), epochs=1) == 0
+    # With each class cut in four, other photos would be held out.
+    for number, file in enumerate(sorted(Path("photos").rglob("*.png"))):
+        (folder := file.parent / f"{file.parent.name}-{number % 4}").mkdir(exist_ok=True)
+        file.rename(folder / file.name)
+    capsys.readouterr()
+    assert fit("test_convnext", "--from", "out/model.pth", out="next", epochs=1) == 0
+    assert re.findall(r"(\d+) of the \d+ \w+ images trained", capsys.readouterr().out) == ["0", "0"]
+    assert fit("test_convnext", "--from", "next/model.pth", "--set-aside", "2", out="third") == 1
+    assert "has learnt it" in capsys.readouterr().err
+
+
+def test_copies_of_training_photos_are_refused_before_the_training(capsys):
+    shutil.copy("photos/train/low/1/0.png", "photos/test/low/1/copy.png")
+    assert fit("resnet18") == 1
+    assert "1 of the 13 test photos" in capsys.readouterr().err
+    assert not Path("out/config.py").exists()
 
 
 def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):

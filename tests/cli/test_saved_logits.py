@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from projects import write_tree
 
+from bilt_mm import Hierarchy
+from bilt_mm.calibration.saved_logits import SavedLogits
 from bilt_mm.cli import main
+from bilt_mm.errors import InputError
 
 PATHS = [(f"group {leaf // 3}", f"class {leaf}") for leaf in range(12)]
 NAMES = np.array([name for _, name in PATHS])
@@ -96,3 +100,49 @@ def test_unnamed_columns_of_another_number_are_refused(capsys):
     np.save("other.npy", outputs(0)[0][:, :11])
     assert main(["predict", "plain.pth", "other.npy"]) == 1
     assert "has 11 columns, and the tree 12" in capsys.readouterr().err
+
+
+def test_numbers_that_could_be_names_or_columns_are_refused(capsys):
+    (logits, labels), ids = outputs(0), sorted(map(str, range(12)))
+    write_tree(Path("ids.txt"), [(f"group {leaf // 3}", name) for leaf, name in enumerate(ids)])
+    np.savez("ids.npz", logits=logits, labels=labels, classes=ids)
+    assert main(["calibrate", "ids.txt", "ids.npz"]) == 1
+    assert "could be names or columns" in capsys.readouterr().err
+    np.savez("from_one.npz", logits=logits, labels=labels + 1)
+    assert main(["calibrate", "tree.txt", "from_one.npz"]) == 1
+
+
+def test_a_later_file_must_have_every_column_and_be_another_one(capsys):
+    np.savez("short.npz", logits=outputs(1)[0][:, 1:], classes=NAMES[1:])
+    assert main(["predict", "plain.pth", "short.npz"]) == 1
+    assert "no column for 'class 0'" in capsys.readouterr().err
+    for file, is_warned in (("plain_test.npz", False), ("plain_val.npz", True)):
+        assert main(["test", "plain.pth", file]) == 0
+        assert ("calibrated this model" in capsys.readouterr().err) == is_warned
+
+
+def test_a_checklist_takes_probabilities_of_zero():
+    np.save("sure.npy", np.eye(12))
+    Path("here.txt").write_text("group 0\n")
+    rows = answers("plain.pth", "sure.npy", "--only", "here.txt")
+    assert [row["best_leaf"] for row in rows[:3]] == list(NAMES[:3])
+    assert {row["best_leaf"] for row in rows} == set(NAMES[:3])
+
+
+def test_names_of_every_kind_are_read():
+    Path("odd.csv").write_text("filename,label,husky,file\na.jpg,file,0.5,1.5\n")
+    saved = SavedLogits.read("odd.csv", "test")
+    assert (saved.classes, saved.files, saved.logits.tolist()) == (["husky", "file"], ["a.jpg"], [[0.5, 1.5]])
+    np.savez("bytes.npz", logits=[[2.0, 1.0]], classes=["Möwe".encode(), b"tern"])
+    assert SavedLogits.read("bytes.npz", "test").classes == ["Möwe", "tern"]
+
+
+def test_unseen_labels_go_by_their_path_and_are_listed():
+    tree, labels = Hierarchy.from_paths(PATHS), np.array(["group 1/new", "group 1>newer", "clas 3", "class 3"])
+    saved = SavedLogits("file", torch.zeros(4, 12), None, labels, None, list("abcd"))
+    with pytest.warns(UserWarning, match="3 class.*clas 3"):
+        nodes, _ = saved.truths(tree, tree, with_unseen=True)
+    assert nodes.tolist() == [tree.node("group 1")] * 2 + [tree.root, 3]
+    saved.labels = np.array(["elsewhere > class 3"] * 4)
+    with pytest.raises(InputError, match="under a group that the tree lacks"):
+        saved.truths(tree, tree, with_unseen=True)
