@@ -61,8 +61,17 @@ def test_the_target_holds_with_other_unseen_classes(closed, opened):
 
 
 def test_too_few_unseen_classes_are_refused_with_the_number():
-    with pytest.raises(CalibrationError, match=r"\b[3-9]\b.*class"):
-        fitted(0.2, classes=2)
+    with pytest.raises(CalibrationError, match="at least 4 classes"):
+        fitted(0.2, classes=3)
+    assert fitted(0.2, classes=4).fitted
+
+
+@pytest.mark.parametrize("share", [None, 0.2])
+def test_a_leaf_is_the_answer_if_it_reaches_its_threshold(closed, opened, share):
+    answers = (opened if share else closed).predict(torch.cat([known(500, 3)[0], unseen(20, 5, 3)[0]]))
+    margins, is_leaf = answers.path_confidence[:, 0] - answers.threshold, answers.node < 36
+    assert 0.05 < is_leaf.float().mean() < 0.95
+    assert margins[is_leaf].min() > -1e-4 and margins[~is_leaf].max() < 1e-4
 
 
 def test_adapting_helps_at_a_skewed_place(closed):

@@ -6,6 +6,7 @@ from trees import plain_distance, random_paths
 
 from bilt_mm import Hierarchy, LCAMetric
 from bilt_mm.errors import ClassMatchError
+from bilt_mm.functional.lca import recall_scores
 
 TREE = Hierarchy.from_paths([("p", "a"), ("p", "b"), ("q", "c"), ("q", "d")])
 
@@ -45,6 +46,12 @@ def test_figures_match_plain_loops(seed, field):
     recalls = [fmean(order[0] == y for y, order in zip(labels, ranked, strict=True) if y == k) for k in set(labels)]
     expected["mean_recall"] = 100 * fmean(recalls)
     assert score(tree, labels, scores, field=field) == pytest.approx(expected)
+
+
+def test_recall_by_class_size():
+    truths, predictions = torch.tensor([[0, 0, 1, 2, 2, 2, 2, 3], [0, 1, 1, 2, 0, 0, 0, 0]])
+    scores = recall_scores(predictions, truths, 5, torch.tensor([19, 20, 100, 101, 1]))
+    assert scores == {"mean_recall": 43.75, "recall_few": 50, "recall_medium": 62.5, "recall_many": 0}
 
 
 def test_no_mistakes():

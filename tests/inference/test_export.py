@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
@@ -99,6 +100,7 @@ def test_sizes_that_the_pipeline_leaves_free_stay_free(models, manual, tmp_path)
         [dict(type="LoadImageFromFile", color_type="grayscale"), dict(type="Resize", scale=9)],
         [PIPELINE[0], dict(type="RandomGrayscale", prob=1.0, keep_channels=True)],
         [dict(type="Resize", scale=9)],
+        [dict(type="LoadPicture", least_side=10)],
     ],
 )
 def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
@@ -108,7 +110,9 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
     }
     trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
     info = json.loads(json.dumps(manifest(trained, [], [])))
-    for file in models.photos.glob("*/*.png"):
+    files = list(models.photos.glob("*/*.png"))
+    Image.open(files[0]).resize((70, 50)).save(tmp_path / "large.jpg")
+    for file in [*files, tmp_path / "large.jpg"]:
         assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())
 
 
