@@ -35,7 +35,9 @@ def run(*arguments: str, **environment: str) -> dict[str, Any]:
 
 def tests(device: str) -> dict[str, Any]:
     """The workflow for every head, half precision, and NCCL on all GPUs."""
-    files = ("tests/devices/on_device.py", "tests/devices/test_ranks.py::test_ranks_train_as_one_does")
+    # The second device lives in one process, so a rehearsal has no ranks.
+    files = ["tests/devices/on_device.py"]
+    files += ["tests/devices/test_ranks.py::test_ranks_train_as_one_does"] * (device == "cuda")
     return run(
         "pytest", "-q", "--tb=short", "--show-capture=no", "--disable-warnings", *files, BILT_MM_TEST_DEVICE=device
     )

@@ -162,7 +162,7 @@ def plan_project(
     """
     sources = find_sources(photos, tree_file, tree_options, labels, label_options, group_by)
     if unseen:
-        sources.unseen = set_aside(sources, unseen, DEFAULT_TARGET_ACCURACY, start and start.outputs.tree)
+        sources.unseen = set_aside(sources, unseen, DEFAULT_TARGET_ACCURACY, start.outputs.tree if start else None)
     else:
         _drop_unused_leaves(sources)
     if group_by == "folder" and _names_recur(sources.build("train")):

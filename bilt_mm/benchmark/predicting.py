@@ -36,7 +36,7 @@ def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
             device = next(model.model.parameters()).device
             classifier = nn.Linear(model.model.backbone.out_channels, tree.num_classes)
             network = nn.Sequential(timm_network(backbone, side), classifier)
-            network.eval().to(device, memory_format=torch.channels_last)
+            network.eval().to(device).to(memory_format=torch.channels_last)
             for size in _PHOTO_SIZES:
                 files = [_photo(Path(folder), size)] * _BATCH_SIZE
                 steps = {
