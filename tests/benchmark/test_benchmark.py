@@ -4,7 +4,7 @@ import torch
 from mmpretrain.structures import DataSample
 from trees import random_tree
 
-from bilt_mm.benchmark import runs
+from bilt_mm.benchmark import predicting, runs
 from bilt_mm.benchmark.heads import plain_loss
 from bilt_mm.benchmark.measure import interleaved, peak_bytes
 from bilt_mm.benchmark.trees import generated_tree
@@ -46,3 +46,9 @@ def test_both_heads_run_behind_resnet(monkeypatch):
     monkeypatch.setattr(runs, "RESNET_BATCH", 2)
     monkeypatch.setattr(runs, "RESNET_INPUT", (3, 32, 32))
     assert [row["work"] for row in runs.resnet_rows(generated_tree(100), 2)] == ["training", "inference"]
+
+
+def test_prediction_runs_beside_the_timm_loop(monkeypatch):
+    monkeypatch.setattr(predicting, "_BACKBONES", ("mobilenetv3_small_050",))
+    monkeypatch.setattr(predicting, "_PHOTO_SIZES", ((64, 64), (800, 600)))
+    assert [row["JPEG"] for row in predicting.predict_rows(generated_tree(100), 2)] == ["64 × 64", "800 × 600"]

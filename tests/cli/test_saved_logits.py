@@ -79,6 +79,21 @@ def test_every_kind_of_file_gives_the_same_answers(kind):
     assert own == plain
 
 
+def test_the_methods_are_compared_on_two_sets(capsys):
+    (calib_logits, calib_labels), (logits, labels) = outputs(0), outputs(1)
+    truths = ["group 0", *NAMES[labels[1:]]]
+    np.savez("both.npz", calib_logits=calib_logits, calib_labels=calib_labels, test_logits=logits, test_labels=truths)
+    capsys.readouterr()
+    assert main(["compare-fallbacks", "tree.txt", "both.npz"]) == 0
+    table, remarks = capsys.readouterr()
+    flat_row = next(line for line in table.splitlines() if "flat classifier" in line)
+    assert f" {np.mean(logits.argmax(axis=1)[1:] == labels[1:]):.3f} " in flat_row
+    assert "Warning: 1 test samples of inner nodes are left out." in remarks.splitlines()
+
+    assert main(["compare-fallbacks", "tree.txt", "plain_val.npz"]) == 1
+    assert "needs two sets" in capsys.readouterr().err
+
+
 def test_a_checklist_runners_up_and_adapting(capsys):
     Path("here.txt").write_text("group 0\n\nclass 7\n")
     rows = answers("plain.pth", "plain_test.npz", "--only", "here.txt", "--top", "2")
