@@ -55,7 +55,11 @@ def _advice(cfg: Any, report: Mapping[str, Any], metrics: Mapping[str, Any]) -> 
     if common - metrics.get("lca/recall_few", common) >= _RARE_GAP:
         remedy = "" if cfg.model.head.get("balance") else ", or --balance"
         rare = metrics["lca/recall_few"]
-        yield f"More photos of the classes that have under 20{remedy}: they get {rare:.0f}%, the others {common:.0f}%."
+        others = "over 100" if "lca/recall_many" in metrics else "more"
+        yield (
+            f"More photos of the classes that have under 20{remedy}: "
+            f"they get {rare:.0f}%, and those with {others} get {common:.0f}%."
+        )
     if worst := report["recall"]["worst"][:_CLASSES_NAMED]:
         named = ", ".join(f"{printable(row['path'][-1])} ({row['right']} of {row['images']} right)" for row in worst)
         yield f"More varied photos of {named}, and a look at their labels with `bilt-mm review`."

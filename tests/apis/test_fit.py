@@ -15,6 +15,7 @@ import bilt_mm
 from bilt_mm.apis import load_config, pacing
 from bilt_mm.apis.recipes import DEFAULT_BACKBONE, Recipe
 from bilt_mm.apis.starter import plan_project
+from bilt_mm.apis.verdict import verdict
 from bilt_mm.cli import main
 from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
 from bilt_mm.errors import InputError
@@ -54,6 +55,14 @@ def test_each_family_trains_predicts_without_its_source_and_exports(backbone, lo
     assert 100 * np.mean(right) == pytest.approx(metrics()["lca/accuracy"])
     assert main(["export", "out/model.pth", "--out", "model.onnx"]) == 0
     assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape[2:] == [32 if "vit" in backbone else 40] * 2
+
+
+def test_the_advice_names_the_classes_that_it_compares(local_weights):
+    assert fit(local_weights("test_convnext"), epochs=1) == 0
+    recalls = metrics() | {"lca/recall_few": 46, "lca/recall_medium": 73}
+    assert "or --balance: they get 46%, and those with more get 73%." in verdict(Path("out"), recalls)
+    assert "those with over 100 get 87%." in verdict(Path("out"), recalls | {"lca/recall_many": 87})
+    assert "--balance" not in verdict(Path("out"), recalls | {"lca/recall_few": 70})
 
 
 def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):

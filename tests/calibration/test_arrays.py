@@ -89,6 +89,8 @@ def test_of_many_classes_the_highest_logits_and_the_total_are_kept():
 
 def test_the_cost_of_each_goal_is_that_of_its_answers():
     logits, labels = samples()
+    # As they are kept: one sample lies on the threshold, where rounding decides.
+    logits = logits.astype(np.float32)
     post = GeneralizedLogitPostProcessor(TREE, confidence=0.7).fit(logits, labels)
     rows = cost_table(post).splitlines()[2:]
     assert [row.split()[0] for row in rows] == ["confidence", "90%", "95%", "99%"]
