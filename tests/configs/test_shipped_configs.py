@@ -8,6 +8,7 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
+from mmpretrain.models import ResNet
 from mmpretrain.registry import MODELS
 from trees import plain_distance
 
@@ -45,6 +46,8 @@ def cut_short(name, work_dir):
         section.update({key: 0 for key in ("num_workers",) if key in section})
         section.update({key: 32 for key in ("scale", "crop_size") if section.get(key, 0) > 32})
         section.update({key: 1 for key in ("per_class", "max_epochs") if key in section})
+        if section.get("type") == "WideResNet":
+            section["depth"] = 10
     return cfg
 
 
@@ -94,6 +97,8 @@ def remove_checkpoints(tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_trains_and_tests(data, tmp_path, monkeypatch, name):
+    # One block to a stage is quicker, and has the widths that the heads must match.
+    monkeypatch.setitem(ResNet.arch_settings, 50, (ResNet.arch_settings[50][0], (1, 1, 1, 1)))
     monkeypatch.chdir(data)
     cfg, checkpoint = trained(name, tmp_path / "run")
     for rule in sections(cfg.get("decision_rule")):
