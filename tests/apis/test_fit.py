@@ -180,6 +180,20 @@ def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
         pacing.within(project, 5, wanted, None, None)
 
 
+@pytest.mark.parametrize("faster", ["float32", "mixed"])
+def test_it_trains_in_the_faster_precision(local_weights, monkeypatch, faster):
+    measure = pacing.measure
+
+    def pace(project, recipe):
+        return measure(project, recipe)._replace(train=1 if recipe.precision == faster else 2)
+
+    monkeypatch.setattr(pacing, "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(pacing, "measure", pace)
+    assert fit(local_weights("test_convnext"), epochs=6) == 0
+    assert load_config("out/config.py").tuning.precision == faster
+    assert metrics()["lca/accuracy"] > 70
+
+
 @pytest.mark.parametrize(("side", "size"), [(32, 96), (96, 128), (128, 160), (3000, 160)])
 def test_small_photos_are_enlarged_by_half_at_most(side, size):
     assert Recipe.usual("mobilenetv3_small_050", None, None, 1000, side).image_size == size
