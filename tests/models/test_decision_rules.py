@@ -1,4 +1,4 @@
-"""CRM and HiE against their formulas, and behind a trained checkpoint."""
+"""What every rule must keep to; CRM and HiE against their formulas, and behind a trained checkpoint."""
 
 import pickle
 
@@ -6,20 +6,27 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from mmpretrain.registry import MODELS
 from PIL import Image
 from projects import HUES, PATHS, config, evaluate, flat_head, saved, train, write_images
-from trees import plain_distance, random_paths
+from trees import plain_distance, random_paths, random_tree
 
 from bilt_mm import Hierarchy
 from bilt_mm.cli import main
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.models import CRMRule, HiESelfRule
+from bilt_mm.models import CRMRule, HiESelfRule, decision_rules
 
 TREE = dict(paths=PATHS)
 # The flat head's outputs, which are in the folders' order and not in the tree's.
 OUTPUTS = sorted(PATHS, key=lambda path: path[-1])
 CRM, HIE_SELF = dict(type="CRMRule"), dict(type="HiESelfRule")
+# Those that need nothing but a tree.
+RULES = [
+    rule
+    for rule in vars(decision_rules).values()
+    if isinstance(rule, type) and decision_rules.DecisionRule in rule.__mro__[1:] and not rule.needs_images
+]
 
 
 def plain_crm(p, paths):
@@ -39,6 +46,21 @@ def test_the_formula_on_a_ragged_tree(seed, rule, plain):
     paths = random_paths(seed)
     p = torch.randn(7, len(paths), generator=torch.Generator().manual_seed(seed)).double().softmax(dim=1)
     torch.testing.assert_close(rule(Hierarchy.from_paths(paths))(p), plain(p, paths))
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_every_rule_scores_each_leaf_follows_the_device_and_exports(kind):
+    rule = MODELS.build(dict(type=kind.__name__, hierarchy=random_tree(0)))
+    # A leaf that the classifier has no output for gets probability 0.
+    p = torch.cat([torch.randn(5, 12, generator=torch.Generator().manual_seed(0)).softmax(dim=1), torch.eye(12)])
+    scores = rule(p, None)
+    assert scores.shape == p.shape
+    assert not scores.isnan().any()
+    if rule.gives_probabilities:
+        torch.testing.assert_close(scores.sum(dim=1), torch.ones(len(p)))
+    exported = torch.export.export(rule, (p[:3],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    torch.testing.assert_close(exported.module()(p), scores)
+    assert not [name for name, value in vars(rule).items() if torch.is_tensor(value)], "These must be buffers."
 
 
 @pytest.fixture(scope="module")
