@@ -239,10 +239,17 @@ class Hierarchy:
         return self.from_paths(paths.values(), aliases=aliases, level_names=self.level_names)
 
     def difference(self, other: Hierarchy) -> str:
-        """In words, the first way in which ``other`` differs from this tree; empty if they are equal."""
+        """In words, the first way in which ``other`` differs from this tree; empty if there is none.
+
+        A node that one tree knows by an id, and the other by a name with that id as its alias, is the same node.
+        """
         if self.num_classes != other.num_classes:
             return f"it has {other.num_classes} classes, not {self.num_classes}"
-        if self != other:
+        is_same = self.parents == other.parents and all(
+            ours == theirs or ours in other.aliases.get(node, ()) or theirs in self.aliases.get(node, ())
+            for node, (ours, theirs) in enumerate(zip(self.names, other.names, strict=True))
+        )
+        if not is_same:
             for leaf in range(self.num_classes):
                 ours, theirs = " > ".join(self.path(leaf)), " > ".join(other.path(leaf))
                 if self.path(leaf) != other.path(leaf):

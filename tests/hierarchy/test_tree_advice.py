@@ -17,6 +17,8 @@ AB = "A/x A/y B/z"
 OPTION = r"(\w+)=(\[[^\]]*\]|'[^']*'|\w+)"
 OFFER = re.compile(rf'(?P<options>({OPTION} )+)for (?P<count>\d+) class(es)? such as "(?P<example>[^"]*)"')
 HEADED = [["group", "class"], ["A", "x"], ["A", "y"], ["B", "z"]]
+PICTURES_AS_LEAVES = "A/x/9f86d081884c B/y/60303ae22b99 A/x/fd61a03af4f7"
+CHAINED = "A/P P/w B/Q B/R Q/x R/y"
 
 # The file, and the tree of each offer in turn.
 DOUBTS = [
@@ -35,7 +37,7 @@ DOUBTS = [
     ("t.csv", "group,class\nA/P,x\nA/Q,y\nB/R,z", ["A/P/x A/Q/y B/R/z"] * 2),
     ("t.csv", "A;x,w\nA;x,v", ["A/x,w A/x,v", "A;x/w A;x/v"]),
     ("t.txt", "a b\nb c", ["b/c", "b/a"]),
-    ("t.txt", "r -> A\nr -> b\nA -> x", ["r/A r/b A/x", "b A/x"]),
+    ("t.txt", "r -> A\nr -> b\nA -> x", ["b A/x", "r/A r/b A/x"]),
     ("t.txt", "Larus canus\nLarus fuscus", ["canus fuscus", "Larus canus Larus fuscus"]),
     ("t.txt", "owl\n fox\n jay", ["fox jay", "owl fox jay"]),
     ("t.txt", "My birds\n\nA > x\nA > y", ["A/x A/y", "My birds A/x A/y"]),
@@ -70,6 +72,19 @@ DOUBTS = [
         "owl, Strix\nfox, Vulpes\njay",
         ["fox/Vulpes jay", "owl/Strix fox/Vulpes jay", "owl, Strix fox, Vulpes jay"],
     ),
+    # A sheet's empty cells hide no groups.
+    ("t.csv", "A,,\nx,,\ny,,\n,,\nB,,\nz,,", [AB, "A x y B z"]),
+    # An offer holds no level of counts, dates or traits.
+    (
+        "t.csv",
+        "L1,L2,seen,kept\nA,x,12,5\nA,y,30,6\nB,z,7,9",
+        [AB, "A/x/12 A/y/30 B/z/7", "A/x/12/5 A/y/30/6 B/z/7/9"],
+    ),
+    ("t.csv", "9f86d081884c,A,x\n60303ae22b99,B,y\nfd61a03af4f7,A,x", ["A/x B/y", PICTURES_AS_LEAVES]),
+    ("t.csv", "Nr,Oben,Wort\n5,0,A\n6,5,x\n7,5,y\n8,0,B\n9,8,z", [AB, "0/A 5/x 5/y 0/B 8/z"]),
+    ("t.txt", "A > P\nP > w\nB > Q\nQ > x\nB > R\nR > y", ["A/P/w B/Q/x B/R/y", "A/P P/w B/Q Q/x B/R R/y"]),
+    ("t.json", {"A": ["P"], "P": ["w"], "B": ["Q", "R"], "Q": ["x"], "R": ["y"]}, ["A/P/w B/Q/x B/R/y", CHAINED]),
+    ("t.json", [{"name": "A", "tiers": [{"name": "P", "bins": [{"name": "w"}]}]}, {"name": "b"}], ["A/P/w b"]),
     ("t.xlsx", {"Read me": [["hello"]], "2024": HEADED}, ["hello", AB]),
 ]
 
@@ -140,6 +155,7 @@ HINTS = [
         "Top > Tee > top; Top > Coat; Hat > Fez",
         "Top > Tee/top; Top > Coat; Hat > Fez",
     ),
+    ("t.csv", "ant,\nbee,\n,\ncod,\neel,", "ant; bee; cod; eel", "ant > bee; cod > eel"),
     ("t.json", {"0": ["A", "x"], "1": ["b"]}, "0 > A; 0 > x; 1 > b", "A > x; b"),
 ]
 

@@ -53,6 +53,21 @@ TABLES = [
     ("file,group,class,split\n1.jpg,A,x,train\n2.jpg,A,x,val\n3.jpg,A,y,val\n4.jpg,B,z,val", AB),
     ("type,name\ntype,x\ntype,y\nB,z", "type/x type/y B/z"),
     ("group,variety\nA,x\nA,y\nB,x\nB,y\nC,x\nC,y\nD,x\nD,y", "A/x A/y B/x B/y C/x C/y D/x D/y"),
+    ("A,x,IMG_0001\nA,x,IMG_0002\nA,y,IMG_0003\nB,z,IMG_0004", AB),
+    ("file,label_id,label,group\n1.jpg,2,x,A\n2.jpg,0,y,A\n3.jpg,1,z,B\n4.jpg,2,x,A", BY_INDEX),
+    ("trap,when,file,group,class\nT,9:00:01,1.jpg,A,x\nT,9:00:05,2.jpg,A,x\nT,9:10:00,3.jpg,B,z", "A/x B/z"),
+    ("group,class,hue,checked\nA,x,#ff0000,2024-01-02\nA,y,#00ff00,2024-01-03\nB,z,#0000ff,2024-01-02", AB),
+    ("ref,group,class\nDF-110,A,x\nDF-117,A,y\nDF-124,B,z", AB),
+    ("fine,coarse\nok,A\nx,A\nok,B\ny,B", "A/ok A/x B/ok B/y"),
+    ("level2,level1\nok,A\nx,A\nok,B\ny,B", "A/ok A/x B/ok B/y"),
+    ("class,variety\nA,x\nA,y\nB,x\nB,y\nC,x", "A/x A/y B/x B/y C/x"),
+    ("taxonID,parentNameUsageID,scientificName\n1,,r\n2,1,A\n3,2,x\n4,2,y\n5,1,B\n6,5,z", AB),
+    ("col:ID,col:parentID,col:slug,col:name\nk1,,a,A\nk2,k1,b,x\nk3,k1,c,y\nk4,,d,B\nk5,k4,e,z", AB),
+    ("Level,Name\n1,A\n2,x\n2,y\n1,B\n2,z", AB),
+    ("Level,Name\n1,x\n1,y\n2,z", "1/x 1/y 2/z"),
+    ("Code,Name\n1,A\n1.1,x\n1.2,y\n2,B\n2.1,z", AB),
+    ("category_path\nA/x\nA/y\nB/z", AB),
+    ("A,,\n  x,,\n  y,,\nB,,\n  z,,", AB),
     ("| group | class |\n|---|:--|\n| A | x |\n| A | y |\n| B | z |", AB),
 ]
 LINES = [
@@ -60,6 +75,11 @@ LINES = [
     ("A > x\t3\nA > y\t1\nB > z\t2", BY_INDEX),
     ("2: A:x\n0: A:y\n1: B:z", BY_INDEX),
     ("2 A|x\n0 A|y\n1 B|z", BY_INDEX),
+    ("2=A/x\n0=A/y\n1=B/z", BY_INDEX),
+    ("[2] A/x\n[0] A/y\n[1] B/z", BY_INDEX),
+    (".\n./A\n./A/x\n./A/y\n./B\n./B/z", AB),
+    ("•\tA\n\to\tx\n\to\ty\n•\tB\n\to\tz", AB),
+    ("1. A\n   a. x\n   b. y\n2. B\n   a. z", AB),
     ("2 - A > x\n0 - A > y\n1 - B > z", AB),
     ("A > 1\nA > 0\nB > 2", "A/1 A/0 B/2"),
     ("A/size 1\nA/size 2\nB/jet 737", "A/size 1 A/size 2 B/jet 737"),
@@ -98,6 +118,8 @@ DOCUMENTS = [
     ([["L0-1", "L1-1"], ["L0-2", "L1-2"]], "L0-1/L1-1 L0-2/L1-2"),
     ({"architectures": ["ViT"], "id2label": {"1": "fox", "0": "owl"}}, "owl fox"),
     ({"version": 2, "taxonomy": {"A": ["x", "y"], "B": ["z"]}}, AB),
+    ({"clases": records("Grupo Clase", "Ax", "Ay", "Bz")}, AB),
+    (records("name taxonomy", ("x", {"genus": "A"}), ("y", {"genus": "A"}), ("z", {"genus": "B"})), AB),
     ({"items": [{"name": "x"}], "tools": [{"name": "y"}]}, "items/x tools/y"),
     (
         {"images": [], "categories": records("id name supercategory", (90, "x", "A"), (2, "y", "A"), (7, "z", "B"))},
@@ -160,7 +182,10 @@ REFUSED = [
     ("t.txt", "data\n  train\n    cat\n    dog\n  val\n    cat\n    dog", "splits of a data set"),
     ("t.txt", "item {\n  id: 1\n  name: 'cat'\n}\nitem {\n  id: 2\n  name: 'dog'\n}", "markup"),
     ("t.txt", "graph TD\n  all --> A\n  all --> B\n  A --> x\n  A --> y", "markup"),
-    ("t.txt", "1. A\n   a. x\n   b. y\n2. B\n   a. z", "markup"),
+    ("t.txt", "A\n  x (12 images)\n  y (7 images)\nB\n  z (9 images)", "markup"),
+    ("t.txt", "x/IMG_0001\nx/IMG_0002\ny/IMG_0003", "picture files"),
+    ("t.txt", "10:11:55 epoch 1/2 done\n10:12:42 epoch 2/2 done", "dates, links or measurements"),
+    ("t.csv", "epoch,loss,top1\n1,2.0973,0.43\n2,1.0992,0.68\n3,0.7546,0.76", "dates, links or measurements"),
     ("t.txt", "a/1.dcm 0\na/2.dcm 0\nb/3.dcm 1", "picture files"),
     ("t.xlsx", {}, "empty"),
 ]
@@ -239,6 +264,31 @@ def test_groups_with_two_parents_get_one_warning_at_every_reading(tmp_path):
         assert all(part in message for part in ('"A > P"', '"Aa > P"', "1 more"))
     assert not warnings_of(file, check_names=False)
     assert not warnings_of(write(tmp_path / "t.csv", "order,family,species\nA,A,other\nA,Q,other\nB,,other"))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("x/ISIC_0024306\nx/ISIC_0024307\ny/ISIC_0024308", {}, "ids name pictures"),
+        ("Group,Class 1,Class 2\nA,p,q\nB,r,s\nC,t,u\nD,v,w\nE,x,y", {}, "No group has two members"),
+        ("hijo,padre\nA,r\nx,A\ny,A\nb,r", {"format": "edges"}, "If it is a header"),
+        ("group,class\nA,BL-1001\nA,BL-1002\nB,BL-1003", {}, None),
+        ("n0208/n02085620\nn0208/n02085782\nn0212/n02123045", {}, None),
+    ],
+    ids=brief,
+)
+def test_doubtful_classes_are_pointed_out(tmp_path, content, options, message):
+    found = warnings_of(write(tmp_path / "t.csv", content), **options)
+    assert [message in text for text in found] == [True] * bool(message)
+
+
+def test_a_tree_that_gains_names_for_its_ids_is_still_the_checkpoints(tmp_path):
+    rows = "id,parent,wort\n1,,A\n2,1,x\n3,1,y\n4,,b"
+    named = Hierarchy.from_file(write(tmp_path / "t.csv", rows))
+    by_id = Hierarchy.from_paths([("1", "2"), ("1", "3"), ("4",)])
+    assert shown(named) == "A/x A/y b"
+    assert by_id.difference(named) == named.difference(by_id) == ""
+    assert "class 0" in named.difference(Hierarchy.from_paths([("1", "3"), ("1", "2"), ("4",)]))
 
 
 def test_the_reading_is_described(tmp_path, capsys):

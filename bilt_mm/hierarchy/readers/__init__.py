@@ -131,9 +131,9 @@ def read_tree_file(path: str | os.PathLike[str], **options: Any) -> TreeFile:
     return _attempt(path, {**given, **choice})
 
 
-def _attempt(path: str | os.PathLike[str], options: Options, quiet: bool = False) -> TreeFile:
+def _attempt(path: str | os.PathLike[str], options: Options, is_trial: bool = False) -> TreeFile:
     source = Source(path, options.get("encoding", "utf-8-sig"), options.get("sheet"))
-    source.quiet = quiet
+    source.is_trial = is_trial
     format, read = _read(source, options)
     source.notes["class order"] = source.notes.pop("class order", "as written")
     # Folders are named as they are, and cannot be misread.
@@ -142,7 +142,7 @@ def _attempt(path: str | os.PathLike[str], options: Options, quiet: bool = False
         levels_are_given = not {"format", "columns", "separator", "children_key"}.isdisjoint(options)
         plausibility.refuse_implausible(source, read, format, levels_are_given)
         if not levels_are_given:
-            plausibility.warn_of_joined_names(source, read)
+            plausibility.warn_of_doubtful_classes(source, read)
     tree = _selected(source, read, *map(options.get, ("classes", "first_classes", "names", "multiple_parents")))
     if checked and isinstance(read, Graph):
         plausibility.refuse_implausible(source, tree, format, levels_are_given=True)

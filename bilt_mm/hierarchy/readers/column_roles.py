@@ -43,12 +43,14 @@ class Roles:
             return self._with_ids(columns)
         columns = [at for at in columns if not self._restates_name(at)]
         files = [at for at in columns if values.mostly(values.PICTURE.fullmatch, grid.cells[at])]
-        plain = [at for at in columns if at not in files and not headings.names_remark(grid.heading(at))]
-        lists_pictures = bool(files) and grid.count(*plain) < grid.count(*columns)
+        measures = list(filter(self._holds_values, columns)) if self._names(columns) else []
+        plain = [at for at in columns if at not in files + measures and not headings.names_remark(grid.heading(at))]
         # "source,class" may well be two ranks.
-        sure = len(plain) > 1 or all(not grid.repeats(at) or self._is_numeric(at) for at in columns if at not in plain)
+        sure = len(plain) > 1 or all(not grid.repeats(at) for at in self._names(columns) if at not in plain)
+        lists_pictures = bool(files) and grid.count(*plain) < grid.count(*columns)
         if plain and (lists_pictures or (sure and grid.count(*plain) == grid.count(*columns))):
-            columns = plain
+            # In a list of observations, a column that never changes is the camera or the survey, not a top rank.
+            columns = self._informative(plain) if files or measures else plain
 
         self.ids = self._find_ids(columns)
         ranks = [at for at in columns if at not in self.ids]
@@ -56,14 +58,19 @@ class Roles:
             return self._with_ids(whole)
         splitting = self._splits(self.ids, ranks)
         if files and (lists_pictures or splitting):
-            self.ids = []
-            if len(ranks) < 2:
+            self.ids = [at for at in self.ids if at not in splitting]
+            if len(ranks) < 2 or not self._names(ranks):
                 return Layout(files)  # for the check behind all readers to refuse
             if not grid.is_chain(grid.ordered(ranks)):
                 raise self._doubt(files[0], "the table has a row for each picture", self._likely(ranks))
         elif splitting:
             ranks = self._with_leaves(ranks, splitting[-1])
         return self._with_ids(self._ordered(ranks))
+
+    def _holds_values(self, at: int) -> bool:
+        cells = self.grid.cells[at]
+        is_value = values.mostly(values.MEASURE.fullmatch, cells) or values.are_splits(cells)
+        return is_value and not self._is_headed(at)
 
     def _restates_name(self, at: int) -> bool:
         """Darwin Core gives the rank and the epithet of the scientific name columns of their own."""
@@ -85,6 +92,8 @@ class Roles:
                 return False
             if headings.names_identifier(heading):
                 return True
+            if at == columns[0] < max(texts, default=0) and values.are_serial(cells) and not grid.repeats(at):
+                return not headings.names_rank(heading)
             if at in texts or not texts or "" in cells:
                 return False
             is_rank, are_codes = headings.names_rank(heading), values.are_codes(cells)
@@ -121,8 +130,9 @@ class Roles:
             cells, others = grid.cells[at], [other for other in ranks if other != at]
             if self._holds_lineages(at) or separators.held_mark(cells, shared=True):
                 ends = [other for other in others if 2 * sum(map(str.endswith, cells, grid.cells[other])) > grid.height]
-                if (ends or self._holds_lineages(at)) and not self._splits(others, [at]):
-                    return [at, *others] if len(others) == 1 and not ends else [at]
+                names = self._names(others)
+                if (ends or not names or self._holds_lineages(at)) and others and not self._splits(others, [at]):
+                    return [at, *names] if len(names) == 1 and not ends else [at]
         return []
 
     def _splits(self, columns: list[int], ranks: list[int]) -> list[int]:
@@ -153,7 +163,8 @@ class Roles:
         if len(ranks) > 1 and self._is_out_of_order(ranks):
             return self._reordered(ranks)
         if len(ranks) > 1 and self._ends_idly(ranks):
-            raise self._doubt(ranks[-1], "it tells no rows apart, or hardly any", [ranks[:-1], ranks], ranks[-1])
+            named = [at for at in self._informative(ranks[:-1]) if at <= max(self._names(ranks[:-1]), default=at)]
+            raise self._doubt(ranks[-1], "it tells no rows apart, or hardly any", [named, ranks[:-1], ranks], ranks[-1])
         return ranks
 
     def _is_out_of_order(self, ranks: list[int]) -> bool:
@@ -167,7 +178,9 @@ class Roles:
     def _lies_too_late(self, later: int, earlier: int, ranks: list[int]) -> bool:
         grid = self.grid
         if not grid.is_above(later, earlier):
-            return False
+            # A name such as "healthy" under several groups hides the order from the cells.
+            is_sure = headings.names_top_rank(grid.heading(later)) or grid.heading(earlier).casefold() != "class"
+            return is_sure and grid.is_chain([later, earlier]) and grid.count(later) < grid.count(earlier)
         # Names such as "other" recur under many parents, and in a few rows they look like a coarser rank.
         is_telling = (
             grid.count(later) > 1 and all(grid.cells[later]) and (later != ranks[-1] or grid.height >= _MANY_ROWS)
@@ -202,7 +215,7 @@ class Roles:
             return False
         if above < paths:
             return bool(self.ids) and above > 0.95 * paths
-        counts = self._is_numeric(last) and not self._is_numeric(before)
+        counts = self._is_numeric(last) and (bool(grid.header) or not self._is_numeric(before))
         # Without a header, a mostly empty last column is what a ragged tree looks like.
         idle = paths >= _MANY_ROWS and bool(grid.header or all(grid.cells[last]))
         return counts or idle or (paths > 2 and grid.repeats(last)) or headings.names_rank(grid.heading(before))
@@ -235,12 +248,18 @@ class Roles:
         linnaean = [at for rank in headings.LINNAEAN_RANKS for at in ranks if bare[at] == rank]
         if len(linnaean) > 1 and (name := self._scientific_name()) is not None:
             return [linnaean if "species" in bare.values() else [*linnaean, name]]
-        kept = [at for at in kept if not self._is_numeric(at)] or kept
+        kept = self._names(kept) or kept
         headed = [at for at in kept if headings.names_rank(grid.heading(at))]
         orders = [grid.ordered(headed)] if len(headed) > 1 and grid.count(*headed) == grid.count(*kept) else []
         if not orders or grid.is_chain(grid.ordered(kept)):
-            orders += [grid.ordered(kept), grid.ordered(kept[::-1])]
+            orders += [grid.longest_chain(kept), grid.ordered(kept), grid.ordered(kept[::-1])]
         return orders
+
+    def _names(self, columns: list[int]) -> list[int]:
+        return [at for at in columns if not (self._is_numeric(at) or self._holds_values(at)) or self._is_headed(at)]
+
+    def _is_headed(self, at: int) -> bool:
+        return headings.names_rank(self.grid.heading(at))
 
     def _doubt(self, at: int, reason: str, orders: list[list[int]], alias: int | None = None) -> Exception:
         return self.source.doubt(

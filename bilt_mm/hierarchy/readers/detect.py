@@ -11,7 +11,7 @@ from bilt_mm.hierarchy.readers.fits import FITS, Fit, holds_cells
 from bilt_mm.hierarchy.readers.folders import subfolders
 from bilt_mm.hierarchy.readers.inaturalist import FOLDER_NAME
 from bilt_mm.hierarchy.readers.line_ids import warn_of_numbers
-from bilt_mm.hierarchy.readers.outline import group_headings
+from bilt_mm.hierarchy.readers.outline import EMPTY_CELLS, group_headings
 from bilt_mm.hierarchy.readers.source import Source
 
 _BY_SUFFIX = {
@@ -64,7 +64,7 @@ def detect_format(source: Source, options: Mapping[str, Any]) -> str:
         return "table" if has_columns else "paths"
     fits = {name: fit(source, lines, options.get("delimiter")) for name, fit in FITS.items()}
     best = [name for name, fit in fits.items() if fit == max(fits.values())]
-    if fits[best[0]] == Fit.POSSIBLE and not options.get("delimiter") and not find_delimiter(source):
+    if fits[best[0]] == Fit.POSSIBLE and not options.get("delimiter") and _is_one_column(source, lines):
         best = _readings_of_list(source, best)
     if len(best) > 1:
         message = f"This could be {' or '.join(map(_WORDING.__getitem__, best))}."
@@ -72,9 +72,15 @@ def detect_format(source: Source, options: Mapping[str, Any]) -> str:
     return best[0]
 
 
+def _is_one_column(source: Source, lines: list[str]) -> bool:
+    delimiter = find_delimiter(source)
+    return not (delimiter and any(delimiter in line.rstrip(EMPTY_CELLS) for line in lines))
+
+
 def _readings_of_list(source: Source, best: list[str]) -> list[str]:
     """What passes for a flat list may hold groups or ids. Many are flat lists, so weak signs only warn."""
-    lines, tops = source.lines, group_headings(source)
+    lines = {at: bare for at, line in source.lines.items() if (bare := line.rstrip(EMPTY_CELLS))}
+    tops = group_headings(source)
     words = [line.split() for line in sample(source)]
     if len({*map(len, words)}) == 1 and len(words[0]) > 2 and sum(map(values.are_ids, zip(*words, strict=True))) > 1:
         raise source.doubt("Spaces could separate columns.", [{"delimiter": "space"}, {"format": "table"}])

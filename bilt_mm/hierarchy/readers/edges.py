@@ -1,13 +1,17 @@
 """Edge lists: a parent and a child on each line, in either order."""
 
+import re
+from collections import Counter
 from collections.abc import Collection
+from itertools import zip_longest
 
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, find_delimiter, read_rows, sample
 from bilt_mm.hierarchy.readers.graph import Graph
-from bilt_mm.hierarchy.readers.headings import is_heading, words
+from bilt_mm.hierarchy.readers.headings import is_heading, names_remark, words
 from bilt_mm.hierarchy.readers.separators import ARROWS, split_path
 from bilt_mm.hierarchy.readers.source import Source, natural_order
 from bilt_mm.hierarchy.readers.table_header import split_header
+from bilt_mm.hierarchy.readers.values import NUMBER, mostly
 
 _PARENT_COLUMN = {"parent_child": 0, "child_parent": 1}
 
@@ -22,11 +26,16 @@ def read_edges(
     if direction not in (None, *_PARENT_COLUMN):
         raise source.error(f"direction={direction!r} must be 'parent_child' or 'child_parent'.")
     rows = edge_rows(source, delimiter)
-    headings, rows = split_header(source, rows, edge_header(rows) or False if header is None else header)
-    columns = None if direction else headed_columns(headings, rows)
+    is_wide = not direction and mostly(lambda row: row[2:], rows.values())
+    if header is None:
+        header = edge_header(rows) or (None if is_wide else False)
+        if header is False:
+            _warn_of_lone_edge(source, rows)
+    headings, rows = split_header(source, rows, header)
+    columns = None if direction else headed_columns(headings, rows) or (referring_columns(rows) if is_wide else None)
     for line, row in rows.items():
         # A top node may stand alone, with no parent beside it.
-        if len(row) > (len(headings) if columns else 2):
+        if len(row) > ((len(headings) or len(row)) if columns else 2):
             raise source.error(
                 f"An edge has two names, and this line has {len(row)}. If names hold spaces, separate them "
                 "with tabs or commas; delimiter= says which.",
@@ -36,9 +45,11 @@ def read_edges(
         parent_at = _PARENT_COLUMN[direction] if direction else _evident_parent_column(source, rows)
         columns = parent_at, 1 - parent_at
     parent_at, child_at = columns
-    name_at = next((at for at, text in enumerate(headings) if at not in columns and _names_node(text)), None)
+    name_at = _name_column(headings, rows, parent_at, child_at)
 
     source.notes["parents"] = cell(headings, parent_at) or f"column {parent_at}"
+    if name_at is not None:
+        source.notes["names"] = cell(headings, name_at) or f"column {name_at}"
     source.notes["class order"] = "sorted ids"
     graph = Graph(source)
     inner = {cell(row, parent_at) for row in rows.values() if cell(row, child_at)}
@@ -83,16 +94,36 @@ def headed_columns(headings: Row, rows: Rows) -> tuple[int, int] | None:
     parent_at = next((at for at, text in enumerate(headings) if _names_parent(text)), None)
     if parent_at is None or len(headings) < 2:
         return None
-    if len(headings) == 2:
-        return parent_at, 1 - parent_at
-    # In "id,name,parent" the child's column is the one that the parents refer to.
-    parents = {cell(row, parent_at) for row in rows.values()} - {""}
-    referred = {
-        at: len(parents & {cell(row, at) for row in rows.values() if cell(row, at) != cell(row, parent_at)})
-        for at in range(len(headings))
-    }
-    child_at = max(referred, key=referred.__getitem__)
-    return (parent_at, child_at) if 2 * referred[child_at] >= max(len(parents), 1) else None
+    return (parent_at, 1 - parent_at) if len(headings) == 2 else referring_columns(rows, parent_at)
+
+
+def referring_columns(rows: Rows, headed: int | None = None) -> tuple[int, int] | None:
+    """The parent's column, and the child's, in whose other rows the parents are found.
+
+    Half of them must be, if the former is ``headed`` as such; or else all but the one that marks the top.
+    """
+    columns = dict(enumerate(zip_longest(*rows.values(), fillvalue="")))
+    found = {}
+    for parent_at in columns if headed is None else [headed]:
+        above = columns.get(parent_at, ("",) * len(rows))
+        parents = set(above) - {""}
+        needed = max(len(parents) - 1, 2) if headed is None else max(len(parents), 1) / 2
+        for at, cells in columns.items():
+            referred = parents & {own for own, parent in zip(cells, above, strict=True) if own != parent}
+            if len(referred) >= needed and (headed is not None or len(parents) < len(set(cells)) == len(rows)):
+                found[parent_at, at] = len(referred)
+    return max(found, key=found.__getitem__, default=None)
+
+
+def _name_column(headings: Row, rows: Rows, parent_at: int, child_at: int) -> int | None:
+    """The column that is headed as the names; or, beside ids, one of words that mostly differ."""
+    others = [at for at in range(max(map(len, [headings, *rows.values()]))) if at not in (parent_at, child_at)]
+    named = [at for at in others if _names_node(cell(headings, at))]
+    if mostly(re.compile(r"\d").search, (cell(row, child_at) for row in rows.values())):
+        for at in sorted(others, key=lambda at: "name" not in words(cell(headings, at))):
+            worded = {text for row in rows.values() if not NUMBER.fullmatch(text := cell(row, at))}
+            named += [at] if 2 * len(worded) > len(rows) and not names_remark(cell(headings, at)) else []
+    return next(iter(named), None)
 
 
 def count_links(pairs: Collection[Row]) -> tuple[int, int, int]:
@@ -106,6 +137,14 @@ def evidently_edges(pairs: Collection[Row]) -> bool:
     """Whether the pairs chain up to one top node, or to far fewer than they have inner nodes."""
     links, *ends = count_links(pairs)
     return links > 0 and (min(ends) <= 1 or links > 2 * min(ends))
+
+
+def _warn_of_lone_edge(source: Source, rows: Rows) -> None:
+    """A header in unknown words is the only edge that touches no other."""
+    uses = Counter(name for row in rows.values() for name in row)
+    if len(rows) > 3 and [line for line, row in rows.items() if all(uses[name] == 1 for name in row)] == [min(rows)]:
+        message = "This line is read as an edge. If it is a header, give header=True; header=False silences this."
+        source.warn(message, min(rows))
 
 
 def _evident_parent_column(source: Source, rows: Rows) -> int:
@@ -126,7 +165,7 @@ def _evident_parent_column(source: Source, rows: Rows) -> int:
 
 
 def _names_parent(heading: str) -> bool:
-    return words(heading)[:1] in (["parent"], ["hypernym"], ["broader"])
+    return words(heading)[:1] in (["parent"], ["hypernym"], ["broader"]) or {"parent", "id"} <= {*words(heading)}
 
 
 def _names_node(heading: str) -> bool:

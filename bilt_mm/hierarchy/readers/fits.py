@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from enum import IntEnum
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from bilt_mm.hierarchy.readers import edges, outline, separators, values
 from bilt_mm.hierarchy.readers.cells import find_delimiter, read_rows
@@ -33,8 +33,6 @@ def _fit_of_outline(source: Source, lines: list[str], delimiter: str | None) -> 
     if values.mostly(holds_cells, names) or values.mostly(lambda name: "/" in name, tops) or "\t" in "".join(names):
         return Fit.NO
     indented = [item for item in items if item.indent > items[0].indent]
-    if indented and values.mostly(str.strip, (item.marks or " " for item in items)):
-        return Fit.LIKELY if separators.held_mark(names, separators.ARROWS, shared=True) else Fit.SURE
     if items and all(re.match(r"[-*+•] ", line) for line in lines):
         return Fit.LIKELY
     if not indented or (items[0].indent > min(item.indent for item in items) and not source.is_workbook):
@@ -79,12 +77,9 @@ def _fit_of_paths(source: Source, lines: list[str], delimiter: str | None) -> Fi
 
 
 def _fit_of_edges(source: Source, lines: list[str], delimiter: str | None) -> Fit:
+    # These are read as paths, which the check behind all readers tells from edges.
     if not delimiter and values.mostly(lambda line: any(arrow in line for arrow in separators.ARROWS), lines):
-        arrow = find_separator(source, separators.ARROWS) or ">"
-        pairs = [separators.split_path(line, arrow) for line in lines]
-        # "Juice > Apple" beside "Apple > Gala" is one name used twice.
-        is_chained = edges.evidently_edges(pairs) and (arrow.strip() != ">" or edges.count_links(pairs)[0] > 1)
-        return Fit.SURE if {*map(len, pairs)} == {2} and is_chained else Fit.NO
+        return Fit.NO
     if delimiter := delimiter or find_delimiter(source):
         return _fit_of_delimited_edges(source, lines, delimiter)
     widths = [len(line.split()) for line in lines]
@@ -101,15 +96,19 @@ def _fit_of_edges(source: Source, lines: list[str], delimiter: str | None) -> Fi
 
 def _fit_of_delimited_edges(source: Source, lines: list[str], delimiter: str) -> Fit:
     # Spares a large lineage table from being split twice.
-    if sum(line.count(delimiter) > 1 for line in lines) > 100 and "parent" not in "".join(lines[:20]).lower():
+    if sum(line.count(delimiter) > 2 for line in lines) > 100 and "parent" not in "".join(lines[:20]).lower():
         return Fit.NO
     rows = read_rows(source, delimiter)
     line = edges.edge_header(rows)
     body = {number: row for number, row in rows.items() if number > (line or 0)}
     if line and edges.headed_columns(rows[line], body):
         return Fit.SURE
-    if any(len(row) > 2 for row in rows.values()):
-        return Fit.NO
+    if max(map(len, rows.values())) > 2:
+        # Beside one column of names, ids that refer to other rows may be parents, whatever heads them.
+        rows = dict(list(rows.items())[1:])
+        are_ids = [values.are_ids(cells) for cells in zip_longest(*rows.values(), fillvalue="")]
+        pair = are_ids.count(False) == 1 and edges.referring_columns(rows)
+        return Fit.POSSIBLE if pair and all(are_ids[at] for at in pair) else Fit.NO
     first = next((row for row in rows.values() if len(row) == 2), ("",))
     if edges.evidently_edges(body.values()):
         is_edge = not reads_as_header(first) or first[0].casefold() in ("source", "child", "id", "node")

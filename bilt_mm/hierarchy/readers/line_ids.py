@@ -7,7 +7,7 @@ from bilt_mm.hierarchy.readers.source import Source
 
 # Google's product taxonomy also comes as "3237 - Animals & Pet Supplies > Live Animals".
 DASHED_ID = re.compile(r"(?P<id>\d+) - (?P<text>.+)")
-_LEADING_ID = re.compile(r"(?P<id>\d+|[a-z]\d{5,})(?P<gap>\s*:\s*|[.)]?\s+)(?P<text>[^\s:>=→›»-].*)")
+_LEADING_ID = re.compile(r"\[?(?P<id>\d+|[a-z]\d{5,})(?P<gap>\s*[:=]\s*|[.)\]]?\s+)(?P<text>[^\s:>=→›»-].*)")
 _TRAILING_ID = re.compile(r"(?P<text>.*?[^\s:>→›»])(?P<gap>:\s*|\s+)(?P<id>\d+)")
 # Fewer names than this can count from 1 by chance: "Lumia 1", "Fairphone 2", "Pixel 3".
 _MANY_LINES = 5

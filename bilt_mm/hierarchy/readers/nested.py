@@ -6,15 +6,17 @@ from typing import Any
 from bilt_mm.hierarchy.limits import MAX_DEPTH
 from bilt_mm.hierarchy.readers import records
 from bilt_mm.hierarchy.readers.documents import load_json, load_yaml
-from bilt_mm.hierarchy.readers.edges import evidently_edges
 from bilt_mm.hierarchy.readers.graph import Graph
 from bilt_mm.hierarchy.readers.headings import names_rank
 from bilt_mm.hierarchy.readers.inaturalist import categories_tree, holds_categories
 from bilt_mm.hierarchy.readers.names import renamed
 from bilt_mm.hierarchy.readers.records import ID_KEYS, NAME_KEYS
 from bilt_mm.hierarchy.readers.source import Source
+from bilt_mm.hierarchy.readers.table_columns import as_list
 from bilt_mm.hierarchy.readers.values import are_numbers
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
+
+Keys = str | list[str]
 
 _CHILDREN_KEYS = ("children", "Children", "Subcategory", "subcategories", "subclasses")
 # Open Images lists a car's wheel as its Part, which is no kind of car.
@@ -23,20 +25,20 @@ _METADATA = re.compile(r"[_$].*|version|description|comment|licen[cs]e|author|da
 
 
 def read_json(
-    source: Source, *, name_key: str | None = None, children_key: str | None = None, **more: Any
+    source: Source, *, name_key: str | None = None, children_key: Keys | None = None, **more: Any
 ) -> Hierarchy | Graph:
     """``more`` holds ``direction`` and the options of tables, for a file that is not nested."""
     return _read(source, load_json(source), name_key, children_key, **more)
 
 
 def read_yaml(
-    source: Source, *, name_key: str | None = None, children_key: str | None = None, **more: Any
+    source: Source, *, name_key: str | None = None, children_key: Keys | None = None, **more: Any
 ) -> Hierarchy | Graph:
     return _read(source, load_yaml(source), name_key, children_key, **more)
 
 
 def _read(
-    source: Source, document: Any, name_key: str | None, children_key: str | None, direction: str = "", **table: Any
+    source: Source, document: Any, name_key: str | None, children_key: Keys | None, direction: str = "", **table: Any
 ) -> Hierarchy | Graph:
     if not isinstance(document, dict | list):
         raise source.error("The file holds one value, not a tree. Is it another format= ?")
@@ -50,7 +52,7 @@ def _read(
         document = records.unwrapped(source, document)
         if read := records.read_flat(source, document, table):
             return read
-    elif children_key and (linked := records.linked(source, document, children_key)):
+    elif isinstance(children_key, str) and (linked := records.linked(source, document, children_key)):
         return linked
     if table:
         raise source.error(f"The file is nested, so it has no option {next(iter(table))}=.")
@@ -68,10 +70,10 @@ def _pairs(document: Any) -> list[tuple[str, str]]:
 class _Walk:
     """Collects the path of every node. A record with an id is known by that id."""
 
-    def __init__(self, source: Source, name_key: str | None, children_key: str | None) -> None:
+    def __init__(self, source: Source, name_key: str | None, children_key: Keys | None) -> None:
         self.source = source
         self.name_keys: tuple[str, ...] = (name_key,) if name_key else NAME_KEYS
-        self.children_keys: tuple[str, ...] = (children_key,) if children_key else _CHILDREN_KEYS
+        self.children_keys: tuple[str, ...] = tuple(map(str, as_list(children_key))) or _CHILDREN_KEYS
         self.children_key_given = bool(children_key)
         self.paths: dict[NodePath, None] = {}
         self.names_of_ids: dict[NodePath, str] = {}
@@ -97,6 +99,8 @@ class _Walk:
                 [{"children_key": key} for key in self.other_keys if key in self.list_keys],
             )
 
+        if self.has_children_key:
+            self.source.notes["children"] = "as the records list them"
         names = {path[-1]: name for path, name in self.names_of_ids.items()}
         if names and len(self.names_of_ids) == len(self.paths) and self._ids_are_global(names):
             edges = ((path[-2] if len(path) > 1 else records.ROOT, path[-1]) for path in self.paths)
@@ -177,9 +181,13 @@ class _Walk:
             self.other_keys[key] = None
             if isinstance(record[key], list):
                 self.list_keys.add(key)
-                if any(isinstance(item, dict) for item in record[key]) and not (held or self.children_key_given):
+                # The user may mean to stop above these, but an offer must not.
+                is_settled = held or (self.children_key_given and not self.source.is_trial)
+                if any(isinstance(item, dict) for item in record[key]) and not is_settled:
                     message = f"At {' > '.join(path) or 'the top'!r}, {key!r} may hold the children."
-                    raise self.source.doubt(message, [{"children_key": key}])
+                    raise self.source.doubt(
+                        message, [{"children_key": [*self.children_keys, key] if self.children_key_given else key}]
+                    )
         return [child for value in held for child in (value if isinstance(value, list) else [value])]
 
     def _is_record(self, mapping: dict[str, Any]) -> bool:
@@ -201,13 +209,10 @@ class _Walk:
     def _listed_paths(self, lists: list[list[Any]]) -> Hierarchy:
         if not all(name is None or isinstance(name, str) for names in lists for name in names):
             raise self.source.error("A list of lists must be a list of paths, each made of names alone.")
-        paths = [tuple((name or "").strip() for name in names) for names in lists]
-        if max(map(len, paths)) == 2:
-            self._refuse_edges(_pairs(lists))
-        return self.source.tree(dict.fromkeys(paths))
+        return self.source.tree(dict.fromkeys(tuple((name or "").strip() for name in names) for names in lists))
 
     def _refuse_lookup_table(self, document: dict[str, Any]) -> None:
-        """Refuse ``{child: parent}`` and ``{parent: [children]}``, which look nested and are not."""
+        """Refuse ``{child: parent}``, which looks nested and is not."""
         if self._is_record(document):
             return
         values = list(document.values())
@@ -215,14 +220,6 @@ class _Walk:
             remedy = "If each value is a child of its key, put it in a list."
             message = "This looks like a map from each class to its group."
             raise self.source.doubt(message, [{"direction": "child_parent"}], remedy=remedy)
-        self._refuse_edges(_pairs(document))
-
-    def _refuse_edges(self, pairs: list[tuple[str, str]]) -> None:
-        if not self.children_key_given and evidently_edges(pairs):
-            # A tree lists each child once.
-            parents_first = len({child for _, child in pairs}) >= len({parent for parent, _ in pairs})
-            choices = [{"direction": "parent_child" if parents_first else "child_parent"}, {"children_key": "children"}]
-            raise self.source.doubt("Names at the top also occur as children, so these look like edges.", choices)
 
     def _error(self, path: NodePath, problem: str) -> Exception:
         return self.source.error(f"At {' > '.join(path) or 'the top'!r}, {problem}.")

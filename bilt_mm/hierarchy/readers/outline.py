@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from bilt_mm.hierarchy.limits import MAX_DEPTH
+from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
 from bilt_mm.hierarchy.readers.source import COMMENT, Source
 from bilt_mm.hierarchy.readers.values import mostly
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
+# What a spreadsheet leaves at the end of a line.
+EMPTY_CELLS = ",; \t"
 _BULLETS = r"─-╿•◦▪▸►·‣–—|`\\+*>-"
 # A name may start with a dash, so marks need a space after them unless most lines have some.
-_SPACED_MARKS = re.compile(rf"[\s{_BULLETS}]*[{_BULLETS}]\s+(?=\S)|\s*")
-_ANY_MARKS = re.compile(rf"(\.\.+|\. |[\s={_BULLETS}])*")
-_NUMBER = re.compile(r"\s*(\d+(\.\d+)+\.?|\d+[.)]?)\s+(?=\S)")
+_SPACED_MARKS = re.compile(rf"[\s{_BULLETS}]*([{_BULLETS}]\s|[o§]\t)\s*(?=\S)|\s*")
+_ANY_MARKS = re.compile(rf"(\.\.+|\. |[o§]\t|[\s={_BULLETS}])*")
+_NUMBER = re.compile(r"\s*(\d+(\.\d+)+\.?|\d+[.)]?|([a-z]|[ivx]+)[.)])\s+(?=\S)")
 _HEADING = re.compile(r"(#+) +(?=\S)")
 _MARKED_HEADING = re.compile(r"(.*:|\[.*\])\n.*|.*\n[-=]{3,}")
 _EMPHASIS = re.compile(r"(?<!\S)(\*\*?)([^*\s][^*]*)\1(?=:?$)")
@@ -49,7 +52,27 @@ def read_outline(source: Source, *, header: bool | None = None) -> Hierarchy:
             raise source.doubt(f"{first.name!r} could be a title or a class.", choices, first.line)
     listed = listed[bool(header) :]
     _refuse_mixed_indents(source, listed)
+    return _tree_of_items(source, listed)
 
+
+def table_outline(source: Source, headings: Row, rows: Rows) -> Hierarchy | None:
+    """The tree of a table whose first column gives each name's depth, as 1, 2, 3 or as 1, 1.1, 1.1.1."""
+    if len(rows) < 3 or not all(len(row) == 2 and re.fullmatch(r"[\d.]+", row[0]) for row in rows.values()):
+        return None
+    numbers = [row[0].rstrip(".") for row in rows.values()]
+    depths = [int(number) if number.isdecimal() else -1 for number in numbers]
+    if any(number.rpartition(".")[0] == above for above, number in pairwise(numbers)):
+        depths = [number.count(".") for number in numbers]
+    # Numbered groups would stand together, and never return to an earlier one.
+    elif cell(headings, 0).casefold() not in ("level", "depth") or depths == sorted(depths):
+        return None
+    if min(depths) < max(depths[0], 0) or any(below > above + 1 for above, below in pairwise(depths)):
+        return None
+    source.notes["depth"] = cell(headings, 0) or "column 0"
+    return _tree_of_items(source, [Item(at, (0, n), "", rows[at][1]) for at, n in zip(rows, depths, strict=True)])
+
+
+def _tree_of_items(source: Source, listed: list[Item]) -> Hierarchy:
     paths: dict[NodePath, int] = {}
     above: list[Item] = []
     bulleted = mostly(str.strip, (item.marks or " " for item in listed))
@@ -73,9 +96,9 @@ def read_outline(source: Source, *, header: bool | None = None) -> Hierarchy:
 
 def group_headings(source: Source) -> set[int]:
     """The lines that may head groups where nothing is indented: those that are marked, or else follow a blank line."""
-    lines = source.lines
+    lines = {at: bare for at, line in source.lines.items() if (bare := line.rstrip(EMPTY_CELLS))}
     marked = {at for at, line in lines.items() if _MARKED_HEADING.fullmatch(f"{line}\n{lines.get(at + 1, '')}")}
-    starts = {at for at in lines if at == 1 or not source.raw_lines[at - 2].strip()}
+    starts = {at for at in lines if at == 1 or not source.raw_lines[at - 2].strip(EMPTY_CELLS)}
     return next((tops for tops in (marked, starts) if sum(at + 1 in lines for at in tops) > 1), set())
 
 
@@ -84,9 +107,9 @@ def items(source: Source, limit: int | None = None) -> list[Item]:
     # In any other file, "# Birds" is a comment.
     is_markdown = source.suffix in (".md", ".markdown")
     listed = (
-        (number, _EMPHASIS.sub(r"\2", line.rstrip()))
-        for number, line in enumerate(source.raw_lines, start=1)
-        if not _NO_NODE.fullmatch(line.rstrip()) and (not COMMENT.match(line) or _HEADING.match(line))
+        (number, _EMPHASIS.sub(r"\2", line))
+        for number, line in enumerate((line.rstrip(EMPTY_CELLS) for line in source.raw_lines), start=1)
+        if not _NO_NODE.fullmatch(line) and (not COMMENT.match(line) or _HEADING.match(line))
     )
     lines = dict(islice(listed, limit))
     plain = [line for line in lines.values() if not _HEADING.match(line)]

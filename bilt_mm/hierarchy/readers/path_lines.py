@@ -5,7 +5,7 @@ import re
 from bilt_mm.hierarchy.readers import separators, values
 from bilt_mm.hierarchy.readers.cells import Rows, sample
 from bilt_mm.hierarchy.readers.doubts import typed
-from bilt_mm.hierarchy.readers.headings import heads_list, names_rank
+from bilt_mm.hierarchy.readers.headings import heads_list, names_lineage, names_rank
 from bilt_mm.hierarchy.readers.line_ids import DASHED_ID, split_ids, warn_of_numbers
 from bilt_mm.hierarchy.readers.separators import ARROWS, JOINERS, NAME_MARKS, SEPARATORS, SLASHES
 from bilt_mm.hierarchy.readers.source import Source
@@ -25,7 +25,7 @@ def read_path_lines(
 ) -> Hierarchy:
     if separator and not isinstance(separator, str):
         raise source.error(f"separator={separator!r} must be text, such as '/'.")
-    lines = {number: _unquoted(line) for number, line in source.lines.items()}
+    lines = {number: _unquoted(line) for number, line in source.lines.items() if line != "."}
     ids, texts = split_ids(lines, numbered)
     if numbered and not ids:
         raise source.error("numbered=True needs another number at the start of each line, or at the end of each.")
@@ -57,7 +57,7 @@ def read_path_lines(
 
     first = next(iter(paths), ())
     if header is None and len(paths) > 1 and sum(path[0] == first[0] for path in paths) == 1:
-        header = all(map(names_rank, first)) if len(first) > 1 else heads_list(first[0])
+        header = all(map(names_rank, first)) if len(first) > 1 else heads_list(first[0]) or names_lineage(first[0])
         if not header and len(first) == 1 and " " in first[0] and paths[first] + 1 not in lines:
             choices = [{"header": True}, {"header": False}]
             raise source.doubt(f"{first[0]!r} could be a title or a class.", choices, paths[first])

@@ -5,21 +5,27 @@ from collections import Counter, defaultdict
 
 from bilt_mm.hierarchy.describe import namesakes, shown_path
 from bilt_mm.hierarchy.readers import values
+from bilt_mm.hierarchy.readers.edges import count_links, evidently_edges
+from bilt_mm.hierarchy.readers.headings import names_rank
 from bilt_mm.hierarchy.readers.separators import NAME_MARKS, SLASHES, held_mark, stray_slash
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.tree import Hierarchy
 
-_MARKUP = re.compile(r'</\w|/>$|\w="|^[{\[]["{\[]|":\s|: [\[{]|\]\(|^([-*+•|`]+|[a-z][.)])\s|^--|\s[-{]$|[─-╿]|\t')
+_MARKUP = re.compile(
+    r'</\w|/>$|\w="|^[{\[]["{\[]|":\s|: [\[{]|\]\(|^([-*+•|`]+|[a-z][.)])\s|^--|\s[-{]$|[─-╿]|\t'
+    r"|\w==\w|^\w+:\w+ .*[;.]$|^(id|name|is_a): |\(\d+ (image|photo|picture|file|sample)s?\)$"
+)
 _KEY = re.compile(
     r"children|child|name|names|id|value|label|labels|parent|items|nodes|text|title|path|nc|val|test"
     r"|version|info|description|annotations|images|categories|category|supercategory|classes|genus|family|species"
 )
 _OVERRULE = "docs/trees.md lists the formats. If the names are meant as they stand, give check_names=False."
-_FEW = 3
+_PATH_MARKS = [repr(mark) for mark in (" > ", ">", *SLASHES)]
+_FEW, _MANY = 3, 5
 
 
 def refuse_implausible(source: Source, tree: Hierarchy, format: str, levels_are_given: bool) -> None:
-    """Refuse a level of file names or markup. Unless the user chose the levels, also one of paths, keys or ids."""
+    """Refuse a level of file names or markup. Unless the user chose the levels, also one of values, keys or ids."""
     by_depth = defaultdict(list)
     for node, depth in enumerate(tree.node_depths[:-1].tolist()):
         by_depth[depth].append(node)
@@ -31,9 +37,26 @@ def refuse_implausible(source: Source, tree: Hierarchy, format: str, levels_are_
                 f"{found} are picture files, so this lists pictures and not classes. `bilt-mm init PHOTOS --labels "
                 "FILE` takes a table with a row for each picture."
             )
-        problem = "hold markup or indentation" if "}" in names or values.mostly(_MARKUP.search, names) else ""
+        problem = "hold markup or indentation" if "}" in names or values.mostly(_is_markup, names) else ""
+        # The levels of an offer are ours, not the user's.
+        if source.is_trial or not levels_are_given:
+            problem = problem or _values(source, tree, names)
         if problem := problem or ("" if levels_are_given else _structure(tree, format, nodes, names)):
             raise source.error(f"{found} {problem}. {_OVERRULE}")
+    if format in ("paths", "json", "yaml") and tree.depth == 2 and not (levels_are_given or "children" in source.notes):
+        _refuse_edges(source, tree)
+
+
+def _is_markup(name: str) -> bool:
+    """A bracket without its partner is left where a name was cut in two."""
+    return bool(_MARKUP.search(name)) or name.count("(") != name.count(")")
+
+
+def _values(source: Source, tree: Hierarchy, names: list[str]) -> str:
+    # A bare list holds nothing else that could be the classes.
+    if values.mostly(values.MEASURE.fullmatch, names) and (tree.depth > 1 or "ignored" in source.notes):
+        return "are dates, links or measurements"
+    return "are the splits of a data set" if values.are_splits(names) and tree.root > _FEW else ""
 
 
 def _structure(tree: Hierarchy, format: str, nodes: list[int], names: list[str]) -> str:
@@ -41,8 +64,6 @@ def _structure(tree: Hierarchy, format: str, nodes: list[int], names: list[str])
     mark = held_mark(names, (" > ", *SLASHES), shared=True)
     if mark and (mark not in SLASHES or (all(mark in name for name in names) and not stray_slash(names, mark))):
         return "are paths"
-    if len({name.casefold() for name in names} & values.SPLITS) > 1 and len(names) <= _FEW < tree.root:
-        return "are the splits of a data set"
     is_top = format == "table" and tree.depth > 1 and tree.parents[nodes[0]] == tree.root
     if is_top and len({name.split(": ")[0] for name in names if ": " in name}) == len(names):
         return "hold a key and a value"
@@ -62,21 +83,42 @@ def _structure(tree: Hierarchy, format: str, nodes: list[int], names: list[str])
     return ""
 
 
-def warn_of_joined_names(source: Source, tree: Hierarchy) -> None:
-    """For names that may each be a whole path, or all the members of a group."""
-    names = tree.classes
-    if tree.depth == 1 and (mark := held_mark(names, (*SLASHES, *NAME_MARKS), shared=True)):
-        source.warn(
-            f"Names like {next(name for name in names if mark in name)[:100]!r} are read as a flat list. If they "
-            f"join ranks, give separator={mark!r}; if not, check_names=False silences this."
+def _refuse_edges(source: Source, tree: Hierarchy) -> None:
+    """Pairs that chain up are edges, in whatever format they come."""
+    pairs = [path for path in map(tree.path, range(tree.num_classes)) if len(path) == 2]
+    links, *ends = count_links(pairs)
+    # "Juice > Apple" beside "Apple > Gala" is one name used twice.
+    if links > max(min(ends), 1) or (evidently_edges(pairs) and source.notes.get("separator") not in _PATH_MARKS):
+        # A tree lists each child once.
+        parents_first = len({child for _, child in pairs}) >= len({parent for parent, _ in pairs})
+        raise source.doubt(
+            "Names at the top also occur as children, so these look like edges.",
+            [{"direction": "parent_child" if parents_first else "child_parent"}, {"check_names": False}],
         )
-    elif tree.level_sizes[0] == len(names) and (
-        (tree.depth > 1 and held_mark(names, [","])) or (tree.depth > 2 and source.notes.get("header") == "none")
-    ):
-        source.warn(
-            f'No group has two members: "{shown_path(tree, 0)}" is read as one class. If it lists a group\'s '
-            "members, give each a row of its own; if not, check_names=False silences this."
-        )
+
+
+def warn_of_doubtful_classes(source: Source, tree: Hierarchy) -> None:
+    """For classes that may each be a whole path, all the members of a group, or a picture."""
+    names, silence = tree.classes, "if not, check_names=False silences this."
+    if tree.depth == 1:
+        if mark := held_mark(names, (*SLASHES, *NAME_MARKS), shared=True):
+            source.warn(
+                f"Names like {next(name for name in names if mark in name)[:100]!r} are read as a flat list. If they "
+                f"join ranks, give separator={mark!r}; {silence}"
+            )
+        return
+    first, is_bare = shown_path(tree, 0), source.notes.get("header") == "none"
+    if tree.level_sizes[0] == len(names):
+        if len(names) >= _MANY or held_mark(names, [","]) or (tree.depth > 2 and is_bare):
+            source.warn(
+                f'No group has two members: "{first}" is read as one class. If it lists a group\'s members, or one '
+                f"of each group, give each a row of its own, after its group; {silence}"
+            )
+        return
+    # Where the groups are numbered too, or a heading names the rank, ids are what the file calls its classes.
+    is_meant = values.mostly(re.compile(r"\d\d").search, tree.names[tree.num_classes : -1])
+    if values.are_serial(names) and not (is_meant or names_rank(tree.level_names[-1].removeprefix("level_"))):
+        source.warn(f'"{first}" is read as a class. If such ids name pictures, use `init --labels`; {silence}')
 
 
 def warn_of_second_parent(source: Source, tree: Hierarchy) -> None:

@@ -1,5 +1,6 @@
 """Which of a table's columns are coarser than which."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, zip_longest
 
@@ -65,12 +66,24 @@ class Grid:
             waiting.remove(first)
         return order
 
+    def longest_chain(self, columns: Sequence[int]) -> list[int]:
+        """The most columns of which each fixes the one before, coarse to fine. Traits such as a colour fall out."""
+        chains: list[list[int]] = []
+        for at in self.ordered(columns):
+            above = [chain for chain in chains if self.count(chain[-1], at) <= (1 + _STRAYS) * self.count(at)]
+            chains.append([*max(above, key=len, default=[]), at])
+        longest = max(chains, key=len)
+        return longest if len(longest) > 1 else self.ordered(columns)
+
     def is_chain(self, columns: Sequence[int]) -> bool:
         """Whether there is evidence for each step of this order."""
         return all(self.is_above(*pair) or self._is_headed_above(*pair) for pair in pairwise(columns))
 
     def _is_headed_above(self, coarse: int, fine: int) -> bool:
         grades = self._grade(coarse), self._grade(fine)
+        (stem, *first), (other, *second) = (re.split(r"(\d+)$", self.heading(at)) for at in (coarse, fine))
+        if first and second and stem == other:
+            return int(first[0]) < int(second[0])
         return grades[0] is not None and grades[1] is not None and grades[0] < grades[1]
 
     def _grade(self, at: int) -> float | None:

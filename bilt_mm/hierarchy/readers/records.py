@@ -32,13 +32,15 @@ def unwrapped(source: Source, document: Any) -> Any:
     """The classes of a file that also holds settings or annotations, as those of COCO, YOLO and Hugging Face do."""
     if not isinstance(document, dict) or any(isinstance(document.get(key), str) for key in ID_KEYS):
         return document
-    for key in _WRAPPERS:
+    for key in (*_WRAPPERS, *document):
         held = document.get(key)
-        if not held or not isinstance(held, dict | list):
+        if not held or not isinstance(held, dict | list) or not (key in _WRAPPERS or len(document) == 1):
             continue
         others = [value for other, value in document.items() if other != key]
         alone = not any(isinstance(other, list) for other in others)
-        if isinstance(held, dict):
+        if key not in _WRAPPERS:
+            fits = _are_rows(held)
+        elif isinstance(held, dict):
             fits = (
                 values.are_indices(held)
                 or _maps_to_indices(held)
@@ -174,6 +176,7 @@ def _number_rows(rows: list[Row], at: int) -> bool:
 
 
 def _read_records(source: Source, records: list[dict[str, Any]], table: dict[str, Any]) -> Hierarchy | Graph | None:
+    records = list(map(_with_ranks_unpacked, records))
     keys = list(dict.fromkeys(key for record in records for key in record))
     shared = set(records[0]).intersection(*records)
     is_coco = "supercategory" in keys or (
@@ -192,6 +195,12 @@ def _read_records(source: Source, records: list[dict[str, Any]], table: dict[str
         return None
     header = tuple(key for key in keys if key not in lists - lineages)
     return _read_rows(source, header, [tuple(_cell(record.get(key)) for key in header) for record in records], table)
+
+
+def _with_ranks_unpacked(record: dict[str, Any]) -> dict[str, Any]:
+    """A record may keep its ranks in a mapping of their own, such as ``"taxonomy": {"genus": "Parus"}``."""
+    key = next((key for key, value in record.items() if isinstance(value, dict) and names_lineage(key)), None)
+    return {**record[key], **{other: record[other] for other in record if other != key}} if key else record
 
 
 def _hold_lists(records: list[dict[str, Any]], keys: set[str]) -> bool:
@@ -274,6 +283,12 @@ def _has_fields(mapping: dict[str, Any]) -> bool:
 def _maps_to_indices(mapping: dict[str, Any]) -> bool:
     indices = list(mapping.values())
     return _are(str, indices) and values.are_indices(indices) and len(set(indices)) == len(indices) > 1
+
+
+def _are_rows(items: Any) -> bool:
+    """Whether these are records with the same several keys, none of them a node's name."""
+    keys = {tuple(item) for item in items} if _are_records(items) else set()
+    return len(keys) == 1 < min(len(items), len(items[0])) and not any(key in NAME_KEYS for key in items[0])
 
 
 def _are_records(items: Any) -> bool:

@@ -37,7 +37,7 @@ class Source:
 
     Attributes:
         notes: What the readers decided, by topic, for the user to check.
-        quiet: No warnings, because the reading is only being tried.
+        is_trial: The reading is only being tried, so it does not warn.
     """
 
     def __init__(self, path: str | os.PathLike[str], encoding: str, sheet: str | None = None) -> None:
@@ -49,7 +49,7 @@ class Source:
         self.sheet = sheet
         self.is_workbook = self.suffix in (".xlsx", ".xlsm")
         self.notes: dict[str, str] = {}
-        self.quiet = False
+        self.is_trial = False
         if not (os.path.isfile(self.path) or os.path.isdir(self.path)):
             where = "" if self.path.is_absolute() else f" Relative paths start at {Path.cwd()}."
             raise self.error(f"There is no such file or folder.{where}")
@@ -62,7 +62,7 @@ class Source:
         return Doubt(str(self.error(message, line)), choices, remedy)
 
     def warn(self, message: str, line: int | None = None) -> None:
-        if not self.quiet:
+        if not self.is_trial:
             warnings.warn(str(self.error(message, line)), stacklevel=2)
 
     def library(self, name: str) -> ModuleType:

@@ -10,6 +10,7 @@ from bilt_mm.hierarchy.readers import separators, values
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, read_rows
 from bilt_mm.hierarchy.readers.column_roles import Layout, Roles
 from bilt_mm.hierarchy.readers.headings import names_lineage, names_own_rank
+from bilt_mm.hierarchy.readers.outline import table_outline
 from bilt_mm.hierarchy.readers.source import Source, natural_order
 from bilt_mm.hierarchy.readers.table_columns import Columns, as_list, find_columns
 from bilt_mm.hierarchy.readers.table_header import split_header
@@ -67,6 +68,8 @@ def tree_of_rows(
         # The command line turns NaN into a number.
         blank |= {"NaN"} if "nan" in blank and "nan" not in as_list(missing) else set()
         rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
+    if columns is None and alias_columns is None and (outlined := table_outline(source, headings, rows)):
+        return outlined
     layout = _layout(source, headings, rows, columns, alias_columns, index_column)
     marks = _separators(source, headings, rows, layout.ranks, separator, are_chosen=columns is not None)
     # Class folders and labels bear the joined name.
