@@ -10,9 +10,9 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from bilt_mm.calibration.decider import Answers, Decider, Rule
+from bilt_mm.calibration.decider import Answers, Rule
 from bilt_mm.calibration.estimator import Estimator, Summary
-from bilt_mm.calibration.fitting import CHUNK_NUMBERS, Fitter, effective_size
+from bilt_mm.calibration.fitting import CHUNK_NUMBERS, Fitted, Fitter, effective_size
 from bilt_mm.calibration.inputs import (
     Array,
     Columns,
@@ -22,14 +22,14 @@ from bilt_mm.calibration.inputs import (
     checked_logits,
     checked_outside,
     distinct_nodes,
-    require_unseen_classes,
+    warn_of_gaps,
     warn_of_probabilities,
 )
-from bilt_mm.calibration.mix import estimate_mix, evenly
-from bilt_mm.calibration.seen import PREFIX, Seen, as_kept
+from bilt_mm.calibration.mix import estimate_place
+from bilt_mm.calibration.seen import PREFIX, Seen
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.cautions import climbing_cautions
-from bilt_mm.functional.conformal import conformal_caution, samples_needed, weighted_caution
+from bilt_mm.functional.conformal import samples_needed
 from bilt_mm.hierarchy import ClassKey, HierarchySpec, as_hierarchy
 from bilt_mm.stored_state import current_version, upgraded
 
@@ -79,9 +79,8 @@ class PostProcessor:
         self.seen: Seen | None = None
         self._columns = Columns(self.hierarchy, None)
         self._summarizer = self._new_estimator()
-        self._estimators = nn.ModuleDict()
+        self._fit = Fitted(nn.ModuleDict(), torch.empty(0), torch.empty(0))
         self.shift: Tensor | None = None
-        self._scores = self._shares = torch.empty(0)
         self.set_goal(confidence, target_accuracy, delta)
 
     @property
@@ -102,7 +101,7 @@ class PostProcessor:
     @property
     def fitted(self) -> bool:
         """Whether :meth:`predict` can be called."""
-        return len(self._estimators) > 0
+        return len(self._fit.estimators) > 0
 
     def set_goal(
         self: Self,
@@ -118,7 +117,7 @@ class PostProcessor:
             raise CalibrationError("With unseen, the target holds on average: a few classes cannot support a delta.")
         self._goal = goal
         if self.fitted:
-            self._decider = self._new_decider()
+            self._decider = self._fit.decider(goal, type(self).target_rule, self.shift, self.unseen)
         return self
 
     def fit(
@@ -176,9 +175,9 @@ class PostProcessor:
         kept = {name.removeprefix(PREFIX): values for name, values in summaries.items() if name.startswith(PREFIX)}
         summaries = {name: values for name, values in summaries.items() if not name.startswith(PREFIX)}
         self.seen, self.shift = Seen(**kept) if kept else None, None
-        summaries["outside"] = kept.get("outside", torch.full_like(summaries["labels"], -1))
-        self._warn_of_gaps(summaries["labels"], summaries["outside"])
-        return self._fitted_on(summaries, None)
+        outside = kept.get("outside", torch.full_like(summaries["labels"], -1))
+        warn_of_gaps(self.hierarchy, summaries["labels"], outside, self.unseen, self._goal.get("target_accuracy"))
+        return self._fitted_on(summaries | {"outside": outside}, None)
 
     def adapt(self: Self, logits: Array) -> Self:
         """A new post-processor for the place that these unlabelled logits (N, K) come from.
@@ -195,23 +194,8 @@ class PostProcessor:
         self._require_fitted()
         if self.seen is None:
             raise CalibrationError("This calibration kept no samples, so it cannot be adapted. Calibrate again.")
-        seen, leaves = self.seen, self.hierarchy.num_classes
-        # A checklist stays in force.
-        listed = torch.zeros(leaves) if self.shift is None else self.shift.where(self.shift == -torch.inf, 0)
-        is_known = (seen.labels < leaves) & (seen.outside < 0)
-        rows = is_known.nonzero()[:, 0]
-        rows, logits = evenly(rows[listed[seen.labels[rows]] == 0], leaves), evenly(logits, leaves).cpu()
-        if not (len(rows) and len(logits)):
-            return copy.copy(self)
-        unseen = self.answer(logits, logits.argmax(dim=1)).unseen
-        weights = torch.ones(len(logits)) if unseen is None else 1 - unseen
-        with torch.inference_mode(False), torch.no_grad():
-            place = as_kept(logits.float().clone()) + listed
-            mix = estimate_mix(seen.logits(leaves, rows) + listed, seen.labels[rows], place, weights.clone())
-        if mix is None:
-            return copy.copy(self)
-        sizes = seen.labels[is_known].bincount(minlength=leaves)
-        return self._moved(mix.shift + listed, mix.shares * listed.exp() / sizes.clamp(min=1))
+        place = estimate_place(self.seen, logits, self.hierarchy.num_classes, self.shift, self.answer)
+        return copy.copy(self) if place is None else self._moved(*place)
 
     def only(self: Self, nodes: Sequence[ClassKey]) -> Self:
         """A new post-processor for a place that has only these classes or groups, calibrated on their samples."""
@@ -248,13 +232,13 @@ class PostProcessor:
 
     def state(self) -> dict[str, Any]:
         """Everything, as plain data and tensors that ``torch.load(weights_only=True)`` accepts."""
-        tensors = {**self._estimators.state_dict(), "scores": self._scores} if self.fitted else {}
+        tensors = {**self._fit.estimators.state_dict(), "scores": self._fit.scores} if self.fitted else {}
         return {
             "format_version": FORMAT_VERSION,
             "classes": self.classes,
             "seen": self.seen and dict(vars(self.seen)),
             "shift": self.shift,
-            "shares": self._shares,
+            "shares": self._fit.shares,
             "type": type(self).__name__,
             "options": self.options,
             "goal": self.goal,
@@ -274,12 +258,11 @@ class PostProcessor:
             restored._columns = Columns(restored.hierarchy, state["classes"])
             restored.seen = state["seen"] and Seen(**{name: values.cpu() for name, values in state["seen"].items()})
             restored.shift = None if state["shift"] is None else state["shift"].cpu()
-            restored._shares = restored._shares if state["shares"] is None else state["shares"].cpu()
             if tensors := {name: tensor.cpu() for name, tensor in state["tensors"].items()}:
-                restored._scores = tensors.pop("scores")
-                for goal in ("confidence", "target_accuracy"):
-                    restored._estimators[goal] = restored._new_estimator()
-                restored._estimators.load_state_dict(tensors)
+                estimators = {goal: restored._new_estimator() for goal in ("confidence", "target_accuracy")}
+                shares = torch.empty(0) if state["shares"] is None else state["shares"].cpu()
+                restored._fit = Fitted(nn.ModuleDict(estimators), tensors.pop("scores"), shares)
+                restored._fit.estimators.load_state_dict(tensors)
         except (AttributeError, KeyError, TypeError, RuntimeError) as error:
             raise CalibrationError(f"The stored post-processor is damaged: {error!r}") from error
         return restored.set_goal(**restored.goal)
@@ -292,26 +275,14 @@ class PostProcessor:
         raise NotImplementedError
 
     def _fitted_on(self: Self, summaries: Mapping[str, Tensor], ratios: Tensor | None) -> Self:
-        """``ratios`` (K,) say how much commoner each leaf is at a place than among the samples."""
-        labels, outside = summaries["labels"], summaries["outside"]
-        is_known = (labels < self.hierarchy.num_classes) & (outside < 0)
-        with torch.inference_mode(False), torch.no_grad():
-            by_sample = None if ratios is None else ratios[labels * is_known] * is_known
-            is_used = is_known if by_sample is None else by_sample > 0
-            fitter = Fitter(self.hierarchy, self._new_estimator, type(self).target_rule, summaries)
-            if self.unseen:
-                fitted = fitter.by_class((is_used | (outside >= 0)).nonzero()[:, 0], self.unseen, by_sample)
-            else:
-                fitted = fitter.in_halves(is_used.nonzero()[:, 0], by_sample)
-        self._estimators, self._scores, self._shares = fitted
+        fitter = Fitter(self.hierarchy, self._new_estimator, type(self).target_rule, summaries)
+        self._fit = fitter.fit(self.unseen, ratios)
         return self.set_goal(**self._goal)
 
     def _moved(self: Self, shift: Tensor, ratios: Tensor) -> Self:
         moved, seen, leaves = copy.copy(self), self.seen, self.hierarchy.num_classes
         moved.shift = shift
-        worth = (
-            0.0 if seen is None else effective_size(ratios[seen.labels[(seen.labels < leaves) & (seen.outside < 0)]])
-        )
+        worth = 0.0 if seen is None else effective_size(ratios[seen.labels[seen.known_rows(leaves)]])
         if seen is None or worth < 4 * samples_needed(self._goal.get("target_accuracy", 0.95), self._goal.get("delta")):
             warnings.warn(
                 f"The calibration has the worth of only {worth:.0f} pictures of this place's classes, too few to be "
@@ -328,54 +299,6 @@ class PostProcessor:
             parts.append(self.summarize(logits, seen.labels[rows]) | self._summarizer.of_any_place(own))
         summaries = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return moved._fitted_on(summaries | {"outside": seen.outside}, ratios)
-
-    def _new_decider(self) -> Decider:
-        estimator = self._estimators["confidence" if "confidence" in self._goal else "target_accuracy"]
-        assert isinstance(estimator, Estimator)
-        if "confidence" in self._goal:
-            return Decider(estimator, climbing_cautions, torch.tensor(self._goal["confidence"]).float(), self.shift)
-        target, delta = self._goal["target_accuracy"], self._goal.get("delta")
-        if len(self._shares):
-            caution = weighted_caution(self._scores, self._shares, target, delta)
-        else:
-            caution = conformal_caution(self._scores, target, delta)
-        if caution == torch.inf and len(self._shares):
-            warnings.warn(
-                f"There are too few calibration pictures{' or unseen classes' * bool(self.unseen)} for "
-                f"{self._goal}, so every answer is withdrawn to the root.",
-                stacklevel=3,
-            )
-        elif caution == torch.inf:
-            needed = samples_needed(target, delta)
-            warnings.warn(
-                f"The calibration set is too small for {self._goal}, so every answer is withdrawn to the "
-                f"root. It takes at least {2 * needed - 1 if estimator.learns else needed:,} samples.",
-                stacklevel=3,
-            )
-        return Decider(estimator, type(self).target_rule, caution, self.shift)
-
-    def _warn_of_gaps(self, labels: Tensor, outside: Tensor) -> None:
-        leaves, is_unseen = self.hierarchy.num_classes, outside >= 0
-        rows = ((labels < leaves) & ~is_unseen).nonzero()[:, 0]
-        if not len(rows):
-            raise CalibrationError("There is nothing to fit on: no sample is labelled with a leaf.")
-        if self.unseen:
-            require_unseen_classes(len(outside[is_unseen].unique()), self.unseen, self._goal.get("target_accuracy"))
-        elif is_unseen.any():
-            message = f"{int(is_unseen.sum()):,} samples of classes outside the tree are left out: unseen is not set."
-            warnings.warn(message, stacklevel=3)
-        if coarse := len(labels) - len(rows) - int(is_unseen.sum()):
-            warnings.warn(
-                f"{coarse:,} of {len(labels):,} calibration samples are labelled with an inner node, and are left out.",
-                stacklevel=3,
-            )
-        absent = (torch.bincount(labels[rows], minlength=leaves) == 0).nonzero()[:, 0]
-        if len(absent):
-            warnings.warn(
-                f"{len(absent):,} of {leaves:,} classes are absent from the calibration set, such as "
-                f"{self.hierarchy.names[int(absent[0])]!r}. The goal holds only for data like that set.",
-                stacklevel=3,
-            )
 
     def _chunks(self, samples: int) -> list[slice]:
         size = max(1, CHUNK_NUMBERS // self._summarizer.row_cost)

@@ -1,15 +1,23 @@
-"""From summarised samples to fitted estimators, and to the cautions at which the samples turn correct."""
+"""From summarised samples to fitted estimators, and to the caution that meets a goal."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from bilt_mm.calibration.decider import Rule
+from bilt_mm.calibration.decider import Decider, Rule
 from bilt_mm.calibration.estimator import Estimator, Summary
 from bilt_mm.calibration.open_estimator import mixture_weights
-from bilt_mm.functional.conformal import conformal_scores, weighted_scores
+from bilt_mm.functional.cautions import climbing_cautions
+from bilt_mm.functional.conformal import (
+    conformal_caution,
+    conformal_scores,
+    samples_needed,
+    weighted_caution,
+    weighted_scores,
+)
 from bilt_mm.functional.fallback_scores import is_correct
 from bilt_mm.hierarchy import Hierarchy
 
@@ -32,6 +40,29 @@ class Fitted(NamedTuple):
     scores: Tensor
     shares: Tensor
 
+    def decider(self, goal: Mapping[str, float], rule: Rule, shift: Tensor | None, unseen: float | None) -> Decider:
+        """What meets ``goal``: climbing to a confidence, or ``rule`` at the least caution that reaches a target."""
+        estimator = self.estimators["confidence" if "confidence" in goal else "target_accuracy"]
+        assert isinstance(estimator, Estimator)
+        if "confidence" in goal:
+            return Decider(estimator, climbing_cautions, torch.tensor(goal["confidence"]).float(), shift)
+        target, delta = goal["target_accuracy"], goal.get("delta")
+        if len(self.shares):
+            caution = weighted_caution(self.scores, self.shares, target, delta)
+            shortfall = (
+                f"There are too few calibration pictures{' or unseen classes' * bool(unseen)} for {goal}, so every "
+                "answer is withdrawn to the root."
+            )
+        else:
+            caution, needed = conformal_caution(self.scores, target, delta), samples_needed(target, delta)
+            shortfall = (
+                f"The calibration set is too small for {goal}, so every answer is withdrawn to the root. It takes at "
+                f"least {2 * needed - 1 if estimator.learns else needed:,} samples."
+            )
+        if caution == torch.inf:
+            warnings.warn(shortfall, stacklevel=3)
+        return Decider(estimator, rule, caution, shift)
+
 
 class Fitter(NamedTuple):
     """Fits one method on ``summaries``, which hold ``labels`` and, for unseen classes, ``outside``."""
@@ -40,6 +71,17 @@ class Fitter(NamedTuple):
     new_estimator: Callable[[], Estimator]
     rule: Rule
     summaries: Mapping[str, Tensor]
+
+    def fit(self, unseen: float | None, ratios: Tensor | None) -> Fitted:
+        """``ratios`` (K,) say how much commoner each leaf is at a place than among the samples."""
+        labels, outside = self.summaries["labels"], self.summaries["outside"]
+        is_known = (labels < self.tree.num_classes) & (outside < 0)
+        with torch.inference_mode(False), torch.no_grad():
+            by_sample = None if ratios is None else ratios[labels * is_known] * is_known
+            is_used = is_known if by_sample is None else by_sample > 0
+            if unseen:
+                return self.by_class((is_used | (outside >= 0)).nonzero()[:, 0], unseen, by_sample)
+            return self.in_halves(is_used.nonzero()[:, 0], by_sample)
 
     def in_halves(self, rows: Tensor, ratios: Tensor | None = None) -> Fitted:
         """Split conformal prediction: half of ``rows`` fit the estimator, and the others are scored.

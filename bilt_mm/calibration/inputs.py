@@ -125,6 +125,31 @@ def require_unseen_classes(found: int, share: float, target: float | None) -> No
         )
 
 
+def warn_of_gaps(tree: Hierarchy, labels: Tensor, outside: Tensor, unseen: float | None, target: float | None) -> None:
+    """Say which samples a fit leaves out and which classes it lacks, and refuse one that has too little."""
+    leaves, is_unseen = tree.num_classes, outside >= 0
+    rows = ((labels < leaves) & ~is_unseen).nonzero()[:, 0]
+    if not len(rows):
+        raise CalibrationError("There is nothing to fit on: no sample is labelled with a leaf.")
+    if unseen:
+        require_unseen_classes(len(outside[is_unseen].unique()), unseen, target)
+    elif is_unseen.any():
+        message = f"{int(is_unseen.sum()):,} samples of classes outside the tree are left out: unseen is not set."
+        warnings.warn(message, stacklevel=3)
+    if coarse := len(labels) - len(rows) - int(is_unseen.sum()):
+        warnings.warn(
+            f"{coarse:,} of {len(labels):,} calibration samples are labelled with an inner node, and are left out.",
+            stacklevel=3,
+        )
+    absent = (torch.bincount(labels[rows], minlength=leaves) == 0).nonzero()[:, 0]
+    if len(absent):
+        warnings.warn(
+            f"{len(absent):,} of {leaves:,} classes are absent from the calibration set, such as "
+            f"{tree.names[int(absent[0])]!r}. The goal holds only for data like that set.",
+            stacklevel=3,
+        )
+
+
 def looks_like_probabilities(logits: Array) -> bool:
     """Whether no value is negative, and each row sums to 1."""
     rows = _as_tensor(logits)[:1000].float()

@@ -1,11 +1,14 @@
 """Estimating a place's mix of classes from its unlabelled pictures (Saerens, Latinne and Decaestecker, 2002)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bilt_mm.calibration.decider import Answers
+from bilt_mm.calibration.seen import Seen, as_kept
 from bilt_mm.functional.minimise import minimise
 
 # In pictures for each class: how strongly the estimate is pulled towards the calibration's mix.
@@ -23,6 +26,30 @@ class Mix(NamedTuple):
 
     shares: Tensor
     shift: Tensor
+
+
+def estimate_place(
+    seen: Seen, logits: Tensor, leaves: int, shift: Tensor | None, answer: Callable[[Tensor, Tensor], Answers]
+) -> tuple[Tensor, Tensor] | None:
+    """Each leaf's shift (K,) for the place of ``logits``, and how much commoner it is there than in ``seen``.
+
+    ``shift`` and ``answer`` are the post-processor's so far. None as for :func:`estimate_mix`.
+    """
+    # A checklist stays in force.
+    listed = torch.zeros(leaves) if shift is None else shift.where(shift == -torch.inf, 0)
+    known = seen.known_rows(leaves)
+    rows, logits = evenly(known[listed[seen.labels[known]] == 0], leaves), evenly(logits, leaves).cpu()
+    if not (len(rows) and len(logits)):
+        return None
+    unseen = answer(logits, logits.argmax(dim=1)).unseen
+    weights = torch.ones(len(logits)) if unseen is None else 1 - unseen
+    with torch.inference_mode(False), torch.no_grad():
+        place = as_kept(logits.float().clone()) + listed
+        mix = estimate_mix(seen.logits(leaves, rows) + listed, seen.labels[rows], place, weights.clone())
+    if mix is None:
+        return None
+    sizes = seen.labels[known].bincount(minlength=leaves)
+    return mix.shift + listed, mix.shares * listed.exp() / sizes.clamp(min=1)
 
 
 def estimate_mix(calibration: Tensor, labels: Tensor, logits: Tensor, weights: Tensor) -> Mix | None:

@@ -46,6 +46,10 @@ class Seen:
             return self.values[rows]
         return self.rest[rows, None].repeat(1, num_leaves).scatter_(1, self.leaves[rows].long(), self.values[rows])
 
+    def known_rows(self, num_leaves: int) -> Tensor:
+        """Those that are labelled with a leaf, and not with a group or an unseen class."""
+        return ((self.labels < num_leaves) & (self.outside < 0)).nonzero()[:, 0]
+
     def as_summary(self) -> dict[str, Tensor]:
         """To be concatenated with a post-processor's summaries."""
         return {PREFIX + name: values for name, values in vars(self).items()}
