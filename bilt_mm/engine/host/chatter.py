@@ -7,15 +7,14 @@ from typing import Any
 import mmengine.runner.checkpoint
 from mmengine.logging import MMLogger, print_log
 
+from bilt_mm.engine.host.patching import Stock, patch
 from bilt_mm.engine.terminal import current_bars, show_record
 
-_call_handlers = MMLogger.callHandlers
 
-
-def _call_handlers_briefly(logger: MMLogger, record: logging.LogRecord) -> None:
+def _call_handlers_briefly(stock: Stock, logger: MMLogger, record: logging.LogRecord) -> None:
     """MMEngine has one level for the screen and the file."""
     if not current_bars():
-        return _call_handlers(logger, record)
+        return stock(logger, record)
     show_record(record)
     for handler in logger.handlers:
         if isinstance(handler, logging.FileHandler) and record.levelno >= handler.level:
@@ -34,7 +33,7 @@ class _IntoTheRunsLog(logging.Handler):
         print_log(record.getMessage(), "current", record.levelno)
 
 
-MMLogger.callHandlers = _call_handlers_briefly
+patch(MMLogger, "callHandlers", _call_handlers_briefly)
 mmengine.runner.checkpoint.print_log = _print_log_briefly
 logging.getLogger("bilt_mm").addHandler(_IntoTheRunsLog())
 # On import, mmcv-lite warns that it lacks a compiled operator which no classifier uses.

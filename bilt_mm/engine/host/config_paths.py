@@ -4,23 +4,21 @@ MMPretrain's inferencer builds the head before it reads the checkpoint, so the c
 It imports us while it reads the config, so the config's constructor is the one place that is reached in time.
 """
 
-import functools
 import os
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
+from bilt_mm.engine.host.patching import Stock, patch
 from bilt_mm.hierarchy.builtin import BUILTIN_TREES
 
-_construct = Config.__init__
 # Its own folder, and those above as far as from work_dirs/NAME/, where a run keeps a copy.
 _FOLDERS_SEARCHED = 3
 
 
-@functools.wraps(_construct)
-def _construct_and_anchor(config: Config, *args: Any, **options: Any) -> None:
-    _construct(config, *args, **options)
+def _construct_and_anchor(stock: Stock, config: Config, *args: Any, **options: Any) -> None:
+    stock(config, *args, **options)
     if config.filename:
         _anchor(config._cfg_dict, Path(config.filename).absolute().parents[:_FOLDERS_SEARCHED])
 
@@ -37,4 +35,4 @@ def _anchor(section: Any, folders: Any, is_tree: bool = False) -> None:
             _anchor(value, folders, key == "hierarchy")
 
 
-Config.__init__ = _construct_and_anchor
+patch(Config, "__init__", _construct_and_anchor)

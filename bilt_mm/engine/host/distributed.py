@@ -2,7 +2,6 @@
 
 import atexit
 import datetime
-import functools
 import gc
 import os
 import time
@@ -15,22 +14,18 @@ from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_s
 from mmengine.runner import Runner
 from torch import nn
 
+from bilt_mm.engine.host.patching import Stock, patch
 from bilt_mm.errors import InputError
 
-_setup_env, _wrap_model = Runner.setup_env, Runner.wrap_model
-_setup_strategy, _wrap_in_strategy = DDPStrategy._setup_distributed, DDPStrategy._wrap_model
 
-
-@functools.wraps(_setup_env)
-def _setup_env_with_gloo(runner: Runner, env_cfg: dict[str, Any]) -> None:
+def _setup_env(stock: Stock, runner: Runner, env_cfg: dict[str, Any]) -> None:
     _join_group(runner.launcher, env_cfg.get("dist_cfg", {}))
-    _setup_env(runner, env_cfg)
+    stock(runner, env_cfg)
 
 
-@functools.wraps(_setup_strategy)
-def _setup_strategy_with_gloo(strategy: DDPStrategy, launcher: str = "pytorch", **options: Any) -> None:
+def _setup_strategy(stock: Stock, strategy: DDPStrategy, launcher: str = "pytorch", **options: Any) -> None:
     _join_group(launcher, options)
-    _setup_strategy(strategy, launcher, **options)
+    stock(strategy, launcher, **options)
 
 
 def _join_group(launcher: str, options: dict[str, Any]) -> None:
@@ -59,15 +54,13 @@ def _leave_group() -> None:
         gc.collect()
 
 
-@functools.wraps(_wrap_model)
-def _wrap_model_on_cpu(runner: Runner, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+def _wrap_model(stock: Stock, runner: Runner, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
     options = {"find_unused_parameters": runner.cfg.get("find_unused_parameters", False), **(model_wrapper_cfg or {})}
-    return (runner.distributed and _wrapped_on_cpu(model, options)) or _wrap_model(runner, model_wrapper_cfg, model)
+    return (runner.distributed and _wrapped_on_cpu(model, options)) or stock(runner, model_wrapper_cfg, model)
 
 
-@functools.wraps(_wrap_in_strategy)
-def _wrap_in_strategy_on_cpu(strategy: DDPStrategy, model: nn.Module) -> nn.Module:
-    return _wrapped_on_cpu(model, dict(strategy.model_wrapper or {})) or _wrap_in_strategy(strategy, model)
+def _wrap_in_strategy(stock: Stock, strategy: DDPStrategy, model: nn.Module) -> nn.Module:
+    return _wrapped_on_cpu(model, dict(strategy.model_wrapper or {})) or stock(strategy, model)
 
 
 def _wrapped_on_cpu(model: nn.Module, options: dict[str, Any]) -> nn.Module | None:
@@ -78,7 +71,7 @@ def _wrapped_on_cpu(model: nn.Module, options: dict[str, Any]) -> nn.Module | No
     return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **{"broadcast_buffers": False, **options})
 
 
-DDPStrategy._setup_distributed = _setup_strategy_with_gloo
-DDPStrategy._wrap_model = _wrap_in_strategy_on_cpu
-Runner.setup_env = _setup_env_with_gloo
-Runner.wrap_model = _wrap_model_on_cpu
+patch(DDPStrategy, "_setup_distributed", _setup_strategy)
+patch(DDPStrategy, "_wrap_model", _wrap_in_strategy)
+patch(Runner, "setup_env", _setup_env)
+patch(Runner, "wrap_model", _wrap_model)

@@ -4,7 +4,6 @@ A head sees neither the data sets nor the checkpoints, and a user who swaps it a
 labels would be matched by position.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
 from bilt_mm.engine.class_sizes import ClassSizesHook
 from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
+from bilt_mm.engine.host.patching import Stock, patch
 from bilt_mm.engine.image_record import ImageRecordHook
 from bilt_mm.engine.left_out import LeftOutHook
 from bilt_mm.engine.lookup import sections, tree_specs, unwrap
@@ -29,9 +29,7 @@ from bilt_mm.engine.wrapping import safeguard_loaders
 from bilt_mm.models.heads.tree_head import TreeHead
 
 
-def _register_hooks(
-    stock: Callable[..., None], runner: Any, default_hooks: Any = None, custom_hooks: Any = None
-) -> None:
+def _register_hooks(stock: Stock, runner: Any, default_hooks: Any = None, custom_hooks: Any = None) -> None:
     # No data set or evaluator has been built yet.
     has_tree_head = isinstance(getattr(unwrap(runner.model), "head", None), TreeHead)
     if not (
@@ -57,7 +55,7 @@ def _register_hooks(
         runner.register_hook(RanksHook())
 
 
-def _build_model(stock: Callable[..., Any], runner: Runner, model: Any) -> Any:
+def _build_model(stock: Stock, runner: Runner, model: Any) -> Any:
     # Before DDP notes the strides of the weights, and so before it is known whether the run has a tree.
     wanted = runner.cfg.get("tuning")
     return Tuning(channels_last=isinstance(wanted, Mapping) and bool(wanted.get("channels_last"))).lay_out(
@@ -66,7 +64,7 @@ def _build_model(stock: Callable[..., Any], runner: Runner, model: Any) -> Any:
 
 
 def _if_ours(step: Callable[..., Any]) -> Callable[..., Any]:
-    def either(stock: Callable[..., Any], runner: Any, *args: Any, **options: Any) -> Any:
+    def either(stock: Stock, runner: Any, *args: Any, **options: Any) -> Any:
         if HierarchyHook.of(runner) is None:
             return stock(runner, *args, **options)
         with ours(vars(runner).get("checkpoints_read")):
@@ -75,7 +73,7 @@ def _if_ours(step: Callable[..., Any]) -> Callable[..., Any]:
     return either
 
 
-def _train(stock: Callable[..., Any], runner: Any) -> Any:
+def _train(stock: Stock, runner: Any) -> Any:
     with locked(runner.work_dir):
         if isinstance(runner._resume, str):
             runner._resume, runner._load_from = True, runner._resume
@@ -91,12 +89,12 @@ def _train(stock: Callable[..., Any], runner: Any) -> Any:
         return _run(stock, runner)
 
 
-def _build_strategy(stock: Callable[..., Any], *args: Any, env_cfg: Any = None, **options: Any) -> Any:
+def _build_strategy(stock: Stock, *args: Any, env_cfg: Any = None, **options: Any) -> Any:
     # FlexibleRunner fails on a config without env_cfg.
     return stock(*args, env_cfg=env_cfg or dict(dist_cfg=dict(backend="nccl")), **options)
 
 
-def _run(stock: Callable[..., Any], runner: Any) -> Any:
+def _run(stock: Stock, runner: Any) -> Any:
     try:
         return stock(runner)
     finally:
@@ -107,22 +105,17 @@ def _run(stock: Callable[..., Any], runner: Any) -> Any:
                 loop.dataloader._iterator = None
 
 
-def _as_it_is(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _as_it_is(stock: Stock, *args: Any, **options: Any) -> Any:
     return stock(*args, **options)
 
 
-def _patch(kind: type, name: str, replacement: Callable[..., Any]) -> None:
-    stock = getattr(kind, name)
-    setattr(kind, name, functools.wraps(stock)(lambda *args, **options: replacement(stock, *args, **options)))
-
-
-_patch(Runner, "build_model", _build_model)
-_patch(FlexibleRunner, "build_strategy", _build_strategy)
+patch(Runner, "build_model", _build_model)
+patch(FlexibleRunner, "build_strategy", _build_strategy)
 for _kind in (Runner, FlexibleRunner):
-    _patch(_kind, "register_hooks", _register_hooks)
-    _patch(_kind, "train", _if_ours(_train))
-    _patch(_kind, "dump_config", _if_ours(lambda stock, runner: dump_config(runner)))
+    patch(_kind, "register_hooks", _register_hooks)
+    patch(_kind, "train", _if_ours(_train))
+    patch(_kind, "dump_config", _if_ours(lambda stock, runner: dump_config(runner)))
     for _name in ("val", "test"):
-        _patch(_kind, _name, _if_ours(_run))
+        patch(_kind, _name, _if_ours(_run))
     for _name in ("load_checkpoint", "resume", "save_checkpoint"):
-        _patch(_kind, _name, _if_ours(_as_it_is))
+        patch(_kind, _name, _if_ours(_as_it_is))
