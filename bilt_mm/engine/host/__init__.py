@@ -1,6 +1,6 @@
 """Everything that works around MMPretrain and MMEngine, each item with its reason. Importing applies them."""
 
-from bilt_mm.engine.host import (
+from bilt_mm.engine.host import (  # noqa: F401
     amp,
     chatter,
     checkpoints,
@@ -12,16 +12,3 @@ from bilt_mm.engine.host import (
     saving,
     tta,
 )
-
-__all__ = [
-    "amp",
-    "chatter",
-    "checkpoints",
-    "classifiers",
-    "config_format",
-    "config_paths",
-    "distributed",
-    "runner",
-    "saving",
-    "tta",
-]
