@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from rich.progress import Progress
@@ -11,7 +10,7 @@ from bilt_mm.engine.terminal import current_bars
 
 
 class ProgressHook(Hook):
-    """Shows how far the first rank has come, and the time that is left. ``description`` names the test loop."""
+    """Shows how far a run has come, and the time that is left. ``description`` names the test loop."""
 
     priority = "VERY_LOW"
 
@@ -20,36 +19,29 @@ class ProgressHook(Hook):
         self.progress = current_bars() or Progress()
         self._losses: list[float] = []
 
-    @master_only
     def before_train(self, runner: Runner) -> None:
         self._start("Training", runner.max_iters, runner.iter)
 
-    @master_only
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self._losses.append(float(outputs.get("loss", 0)))
         self.progress.advance(self.task)
 
-    @master_only
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
         figures = metrics or {}
         top1, severity = figures.get("lca/accuracy", figures.get("accuracy/top1")), figures.get("lca/mistake_severity")
         scores = "" if top1 is None else f", {top1:.1f}% right in validation"
         self._end_epoch(runner, scores + ("" if severity is None else f", mistakes {severity:.2f} levels off"))
 
-    @master_only
     def before_train_epoch(self, runner: Runner) -> None:
         self._end_epoch(runner)
 
-    @master_only
     def after_train(self, runner: Runner) -> None:
         self._end_epoch(runner)
         self._stop()
 
-    @master_only
     def before_test_epoch(self, runner: Runner) -> None:
         self._start(self.description, len(runner.test_dataloader))
 
-    @master_only
     def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self.progress.advance(self.task)
         if self.progress.finished:

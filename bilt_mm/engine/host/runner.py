@@ -47,7 +47,7 @@ def _register_hooks(stock: Stock, runner: Any, default_hooks: Any = None, custom
     safeguard_loaders(runner)
     for hook in (ImageRecordHook(), ClassSizesHook(), LeftOutHook(), DivergenceHook(), ResumeHook()):
         runner.register_hook(hook)
-    if current_bars():
+    if current_bars() and runner.rank == 0:
         runner.register_hook(
             ProgressHook("Calibrating" if runner.cfg.get("evaluated_as") == "calibration" else "Testing")
         )
