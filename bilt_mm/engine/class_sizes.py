@@ -8,13 +8,13 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
-from bilt_mm.engine.stored import stored_outputs
-from bilt_mm.errors import CheckpointError, ClassMatchError
+from bilt_mm.engine.stored import stored_outputs, stored_record
+from bilt_mm.errors import ClassMatchError
 from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.heads.level_head import LevelHead
-from bilt_mm.stored_state import upgraded, versioned
+from bilt_mm.stored_state import versioned
 
 _SIZES_KEY = "bilt_mm_class_sizes"
 
@@ -30,7 +30,8 @@ class ClassSizesHook(Hook):
         self.sizes: Tensor | None = None
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self.tree, self.sizes = stored_outputs(checkpoint).tree, stored_class_sizes(checkpoint)
+        record = stored_record(checkpoint, _SIZES_KEY, "class sizes")
+        self.tree, self.sizes = stored_outputs(checkpoint).tree, record["sizes"].cpu() if record else None
 
     def before_train(self, runner: Runner) -> None:
         hook, dataset = HierarchyHook.install(runner), runner.train_dataloader.dataset
@@ -55,12 +56,6 @@ class ClassSizesHook(Hook):
         for metric in loop.evaluator.metrics:
             if isinstance(metric, TreeMetric):
                 metric.class_sizes = self.sizes if metric._hierarchy == self.tree else None
-
-
-def stored_class_sizes(checkpoint: dict[str, Any]) -> Tensor | None:
-    """Shape (K,), if the checkpoint has them."""
-    stored = (checkpoint.get("meta") or {}).get(_SIZES_KEY)
-    return stored and upgraded("class sizes", stored, CheckpointError)["sizes"].cpu()
 
 
 def _counted(dataset: Any, tree: Hierarchy) -> Tensor | None:

@@ -9,9 +9,10 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from bilt_mm.datasets.overlap import survey_of
+from bilt_mm.engine.stored import stored_record
 from bilt_mm.engine.terminal import say
-from bilt_mm.errors import CheckpointError, InputError
-from bilt_mm.stored_state import upgraded, versioned
+from bilt_mm.errors import InputError
+from bilt_mm.stored_state import versioned
 
 IMAGES_KEY = "bilt_mm_images"
 """In a checkpoint's ``meta``: the ids of the images that "trained" it and that "calibrated" it, 8 bytes each."""
@@ -25,12 +26,7 @@ TOLERATED_OVERLAP = 0.01
 
 def recorded_images(checkpoint: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The ids in a checkpoint, by what the images were used for."""
-    stored = (checkpoint.get("meta") or {}).get(IMAGES_KEY)
-    return (
-        {use: ids.cpu().numpy() for use, ids in upgraded("image record", stored, CheckpointError).items()}
-        if stored
-        else {}
-    )
+    return {use: ids.cpu().numpy() for use, ids in stored_record(checkpoint, IMAGES_KEY, "image record").items()}
 
 
 def image_record(images: Mapping[str, np.ndarray]) -> dict[str, Any]:

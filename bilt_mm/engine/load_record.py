@@ -51,18 +51,9 @@ class LoadRecord:
                 "it was trained with, or fine-tune from it with load_from and without --resume."
             )
 
-    def _watch(
-        self,
-        state: Any,
-        prefix: str,
-        meta: Any,
-        strict: bool,
-        missing: list[str],
-        unexpected: Any,
-        errors: list[str],
-    ) -> None:
+    def _watch(self, state: Any, prefix: str, meta: Any, strict: bool, *findings: list[str]) -> None:
         # The loader goes on filling these very lists.
-        self._missing, self._unexpected, self._errors = missing, unexpected, errors
+        self._missing, self._unexpected, self._errors = findings
 
     def _keep(self, model: nn.Module, incompatible_keys: Any) -> None:
         # MMEngine is about to add its own summary to the errors, of harmless extra keys too.

@@ -18,6 +18,12 @@ def outputs_record(tree: Hierarchy, output_leaves: Sequence[int]) -> dict[str, A
     return versioned("checkpoint", hierarchy=tree.to_dict(), output_leaves=list(output_leaves))
 
 
+def stored_record(checkpoint: Mapping[str, Any], key: str, kind: str) -> dict[str, Any]:
+    """An entry of a checkpoint's ``meta``, in today's form of the format ``kind``; empty if there is none."""
+    stored = (checkpoint.get("meta") or {}).get(key)
+    return upgraded(kind, stored, CheckpointError) if stored else {}
+
+
 def stored_outputs(checkpoint: Mapping[str, Any]) -> Labels:
     """What a checkpoint's outputs mean: leaves of its tree if it has one, else at most their names."""
     packed = checkpoint.get("state_dict", checkpoint).get(f"head.{TREE_KEY}")
