@@ -8,9 +8,11 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Container, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from bilt_mm.errors import InputError
 from bilt_mm.version import __version__
@@ -32,22 +34,14 @@ _NAMES = (
 )
 
 
-class _Commands(Mapping[str, ModuleType]):
-    """Imports a command only when it is asked for, since most of them take seconds to."""
+class _Commands(UserDict[str, Any]):
+    """Holds each command's module by name, and imports it only when asked, since most of them take seconds to."""
 
     def __getitem__(self, name: str) -> ModuleType:
-        if name not in _NAMES:
-            raise KeyError(name)
-        return importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_NAMES)
-
-    def __len__(self) -> int:
-        return len(_NAMES)
+        return importlib.import_module(f"{__name__}.{self.data[name]}")
 
 
-COMMANDS = _Commands()
+COMMANDS = _Commands({name: name.replace("-", "_") for name in _NAMES})
 # What a shell reports for a program that SIGPIPE ended.
 _PIPE_CLOSED = 141
 
@@ -57,8 +51,8 @@ def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bilt-mm", description="Label trees for MMPretrain classifiers.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in _NAMES:
-        summary = ast.get_docstring(ast.parse(Path(__file__).with_name(f"{name.replace('-', '_')}.py").read_bytes()))
+    for name, module in COMMANDS.data.items():
+        summary = ast.get_docstring(ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()))
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name in wanted:
             COMMANDS[name].add_arguments(subparser)

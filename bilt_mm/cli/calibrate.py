@@ -38,9 +38,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Wrote {out}.")
         return
     cfg = config_of(args)
-    if unseen:
-        cfg.post_processor = {**(cfg.get("post_processor") or {}), **unseen}
-    if args.tree:
-        cfg.post_processor = {**(cfg.get("post_processor") or {}), "hierarchy": args.tree}
+    if given := unseen | ({"hierarchy": args.tree} if args.tree else {}):
+        cfg.post_processor = {**(cfg.get("post_processor") or {}), **given}
     with output_for(args):
         calibrate(cfg, args.checkpoint, args.out, tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)

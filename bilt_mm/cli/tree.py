@@ -1,12 +1,21 @@
 """Print a tree. Given a config, also list its classes without images and its images without a class."""
 
 import argparse
+from typing import Any
 
-from bilt_mm.cli.flags import KeyValues
 from bilt_mm.hierarchy.describe import describe
 from bilt_mm.hierarchy.spec import read_spec
 
 _LINES = 200
+
+
+class _KeyValues(argparse.Action):
+    """MMEngine's ``DictAction``, which is not imported until the flag is given."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        from mmengine.config import DictAction
+
+        DictAction(self.option_strings, self.dest)(*arguments, **options)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--options",
         "--cfg-options",
         nargs="+",
-        action=KeyValues,
+        action=_KeyValues,
         metavar="KEY=VALUE",
         help="the reader's options, such as header=True, or a config's entries",
     )
