@@ -16,12 +16,11 @@ from mmpretrain.registry import DATASETS, MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
-from bilt_mm.apis import build_runner, build_test_runner, calibrate
+from bilt_mm.apis import build_runner, calibrate, evaluate
 from bilt_mm.benchmark.heads import BATCH, COMPACT, FEATURES
 from bilt_mm.benchmark.measure import Step, interleaved, ratios
 from bilt_mm.benchmark.trees import write_table
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
-from bilt_mm.report import add_report
 
 RESNET_BATCH, RESNET_INPUT = 32, (3, 224, 224)
 SCALE_SAMPLES = 2048
@@ -124,9 +123,7 @@ def _run_command(command: str, folder: str, table: str) -> tuple[float, int]:
     elif command == "calibrate":
         calibrate(cfg, f"{folder}/epoch_1.pth")
     else:
-        runner = build_test_runner(cfg, f"{folder}/epoch_1_calibrated.pth")
-        add_report(runner, f"{folder}/report")
-        runner.test()
+        evaluate(cfg, f"{folder}/epoch_1_calibrated.pth", report=f"{folder}/report")
     # Linux counts in kibibytes.
     return time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from bilt_mm.functional.distance import sum_up
 from bilt_mm.functional.fallback_scores import specificities
 from bilt_mm.hierarchy import Hierarchy
 
@@ -71,18 +72,18 @@ class Rings(nn.Module):
         """Shape (N, slots): the sum of the probabilities (N, K) under each slot."""
         levels = [probabilities]
         for parents, size in zip(self.parent_labels.split(self.sizes[:-1]), self.sizes[1:], strict=True):
-            levels.append(_sum_by_parent(levels[-1], parents, size))
+            levels.append(sum_up(levels[-1], parents, size))
         return torch.cat(levels, dim=1)
 
     def ring_masses(self, probabilities: Tensor) -> Tensor:
         """Shape (N, K + slots − 1): each leaf's probability, then the mass of each slot's siblings."""
         level, columns = probabilities, [probabilities]
         for parents, size in zip(self.parent_labels.split(self.sizes[:-1]), self.sizes[1:], strict=True):
-            above = _sum_by_parent(level, parents, size)
+            above = sum_up(level, parents, size)
             family = above.index_select(1, parents)
             # Subtracting a child that holds nearly all of the mass would leave only rounding error.
             dominant = level > 0.75 * family
-            others = _sum_by_parent(level.masked_fill(dominant, 0), parents, size)
+            others = sum_up(level.masked_fill(dominant, 0), parents, size)
             columns.append(torch.where(dominant, others.index_select(1, parents), family - level))
             level = above
         return torch.cat(columns, dim=1)
@@ -94,7 +95,3 @@ class Rings(nn.Module):
     def ring_of(self, start: Tensor, leaves: Tensor) -> Tensor:
         """The ring round ``start`` in which ``leaves`` lie. The two broadcast."""
         return (self.path_nodes[start] != self.path_nodes[leaves]).sum(dim=-1)
-
-
-def _sum_by_parent(level: Tensor, parents: Tensor, size: int) -> Tensor:
-    return level.new_zeros(level.shape[0], size).scatter_add(1, parents.expand_as(level), level)

@@ -28,8 +28,7 @@ def specificity_chart(fallback: dict[str, Any], goal: dict[str, float]) -> str:
     if "target_accuracy" in goal:
         axes.axhline(goal["target_accuracy"], color=_GREY, linewidth=1, linestyle="--", label="target")
     axes.set_xlim(left=0)
-    _legend(figure)
-    return _svg(figure)
+    return _svg_with_legend(figure)
 
 
 def reliability_chart(fallback: dict[str, Any]) -> str:
@@ -43,8 +42,7 @@ def reliability_chart(fallback: dict[str, Any]) -> str:
         axes.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1.5, label=label)
         axes.scatter(confidence, accuracy, 10 + 160 * images / images.sum(), colour, linewidths=0, zorder=3)
     axes.xaxis.set_major_formatter(_percent)
-    _legend(figure)
-    return _svg(figure)
+    return _svg_with_legend(figure)
 
 
 def _chart(horizontal: str, vertical: str) -> tuple[Figure, Axes]:
@@ -63,11 +61,8 @@ def _percent(share: float, position: float) -> str:
     return f"{100 * share:g}%"
 
 
-def _legend(figure: Figure) -> None:
+def _svg_with_legend(figure: Figure) -> str:
     figure.legend(loc="outside upper center", ncols=3, frameon=False, labelcolor=_INK)
-
-
-def _svg(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", facecolor="white", metadata={"Date": None})
     return data_uri(buffer.getvalue(), "svg+xml")

@@ -61,12 +61,9 @@ class Training:
         with FileLock(self.folder / "lock"):
             if not done.exists():
                 write_record(done, **self._train())
-                for resumable in [
-                    *self.folder.glob("last_checkpoint"),
-                    *self.folder.glob("epoch_*.pth"),
-                    *self.folder.glob("iter_*.pth"),
-                ]:
-                    resumable.unlink()
+                for pattern in ("last_checkpoint", "epoch_*.pth", "iter_*.pth"):
+                    for resumable in list(self.folder.glob(pattern)):
+                        resumable.unlink()
         return read_record(done)
 
     def _train(self) -> dict[str, Any]:
