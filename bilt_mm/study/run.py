@@ -157,5 +157,12 @@ def _trees_in_files(config: dict[str, Any], known: dict[str, Any]) -> dict[str, 
 
 
 def _fingerprint(config: dict[str, Any]) -> str:
-    text = json.dumps(config, sort_keys=True, default=lambda value: getattr(value, "to_dict", value.__repr__)())
+    text = json.dumps(config, sort_keys=True, default=_as_data)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _as_data(value: Any) -> Any:
+    # A pure-Python config holds classes and functions. A function's repr has its address, which differs by process.
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}.{value.__qualname__}"
+    return value.to_dict() if hasattr(value, "to_dict") else repr(value)

@@ -3,6 +3,8 @@
 import csv
 import json
 import statistics
+import subprocess
+import sys
 import time
 
 import pytest
@@ -141,6 +143,19 @@ def test_an_edited_tree_is_trained_again_and_a_file_saved_anew_is_not(root):
         assert main([*command, "--work-dir", str(root / "runs")]) == 0
         counts.append(len(trainings(root / "runs")))
     assert counts == [1, 1, 2]
+
+
+def test_a_pure_python_config_is_trained_once(root):
+    path = root / "pure.py"
+    imports = "from mmengine.dataset import default_collate\nfrom bilt_mm.models import SmallConvNet\n"
+    text = config(root, TREE, epochs=1).pretty_text.replace("'SmallConvNet'", "SmallConvNet")
+    path.write_text(f"{imports}{text}\ntrain_dataloader.update(collate_fn=dict(type=default_collate))\n")
+    command = ["compare", str(path), "--seeds", "0", "--work-dir", str(root / "runs")]
+    assert main(command) == 0
+    before = trainings(root / "runs")
+    subprocess.run([sys.executable, "-m", "bilt_mm", *command], check=True)
+    assert len(before) == 1
+    assert trainings(root / "runs") == before
 
 
 def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(root, monkeypatch):
