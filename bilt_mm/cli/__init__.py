@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from bilt_mm.errors import InputError
+from bilt_mm.text import plain_warnings
 from bilt_mm.version import __version__
 
 _NAMES = (
@@ -71,7 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # On a full disk, every line that cannot be logged would print a traceback.
     logging.raiseExceptions = False
     try:
-        status = COMMANDS[args.command].run(args) or 0
+        with plain_warnings():
+            status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as under `| head`

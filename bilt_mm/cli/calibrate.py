@@ -15,7 +15,6 @@ from bilt_mm.cli.options import (
     output_for,
 )
 from bilt_mm.hierarchy import as_hierarchy
-from bilt_mm.inference.console import plain_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +32,7 @@ def run(args: argparse.Namespace) -> None:
     if is_logits_file(args.checkpoint):
         out = args.out or Path(args.checkpoint).with_suffix("").name + "_calibrated.pth"
         saved = SavedLogits.read(args.checkpoint, "calib", args.classes)
-        with plain_warnings():
-            print(calibrate_logits(as_hierarchy(args.config), saved, out, goal_of(args) | unseen))
+        print(calibrate_logits(as_hierarchy(args.config), saved, out, goal_of(args) | unseen))
         print(f"Wrote {out}.")
         return
     cfg = config_of(args)

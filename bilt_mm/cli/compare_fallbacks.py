@@ -8,7 +8,6 @@ from bilt_mm.calibration.saved_logits import SavedLogits, is_logits_file
 from bilt_mm.cli.options import add_checkpoint_arguments, config_of, output_for
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import as_hierarchy
-from bilt_mm.inference.console import plain_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +20,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("compare-fallbacks runs in one process: leave out --launcher.")
     if is_logits_file(args.checkpoint):
         sets = (SavedLogits.read(args.checkpoint, part, args.classes) for part in ("calib", "test"))
-        with plain_warnings():
-            print(compare_on_logits(as_hierarchy(args.config), *sets))
+        print(compare_on_logits(as_hierarchy(args.config), *sets))
         return
     with output_for(args):
         print(compare_fallbacks(config_of(args), args.checkpoint, args.save_logits, args.amp))

@@ -15,7 +15,6 @@ from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.any_model import LogitsModel
-from bilt_mm.inference.console import plain_warnings
 from bilt_mm.pictures.class_folders import BY_FOLDER
 from bilt_mm.pictures.listing import picture_names
 from bilt_mm.review.doubts import Doubts
@@ -43,8 +42,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--shown must be from 1 to {_MOST_SHOWN:,}, and --image-size 32 or more.")
     folder, by_column = Path(args.out).expanduser(), args.group_by not in (None, *BY_FOLDER)
     folder.mkdir(parents=True, exist_ok=True)
-    with plain_warnings():
-        subjects, doubts = (_of_logits if is_logits_file(args.photos) else _of_photos)(args)
+    subjects, doubts = (_of_logits if is_logits_file(args.photos) else _of_photos)(args)
     write_review(folder, subjects, doubts, args.shown, by_column)
     judged = len(doubts.ranking())
     if subjects.labels:

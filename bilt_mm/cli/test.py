@@ -18,7 +18,6 @@ from bilt_mm.engine.unseen import UNSEEN_KEY
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
 from bilt_mm.inference.any_model import LogitsModel
-from bilt_mm.inference.console import plain_warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,8 +68,7 @@ def _test_logits(args: argparse.Namespace) -> None:
         )
     model = LogitsModel.load(args.config)
     saved = model.read(args.checkpoint, args.classes)
-    with plain_warnings():
-        metrics = evaluate_logits(model, saved, goal_of(args), args.report, args.unseen_classes)
+    metrics = evaluate_logits(model, saved, goal_of(args), args.report, args.unseen_classes)
     if args.out:
         with atomic_path(args.out, keep_earlier=True) as path:
             path.write_text(json.dumps(metrics, indent=1) + "\n")

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
@@ -11,7 +10,9 @@ from mmengine.logging import MMLogger, print_log
 from rich.console import Console
 from rich.progress import track
 
-from bilt_mm.inference.text import escaped
+from bilt_mm.text import escaped, plain_warnings, tell
+
+__all__ = ["plain_warnings", "reserved_stdout", "tell", "tracked", "warn"]
 
 
 def warn(message: str) -> None:
@@ -19,23 +20,10 @@ def warn(message: str) -> None:
     print_log(escaped(message), logger="current", level=logging.WARNING)
 
 
-def tell(message: str) -> None:
-    """Tell the user something beside the result."""
-    print(escaped(message), file=sys.stderr)
-
-
 def tracked(items: Iterable[Any], description: str, total: int | None = None) -> Iterable[Any]:
     """The items, with a progress bar if the standard error is a terminal."""
     console = Console(stderr=True)
     return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)
-
-
-@contextmanager
-def plain_warnings() -> Iterator[None]:
-    """A block in which a warning is one line on the standard error, without the code that raised it."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
-        yield
 
 
 @contextmanager
