@@ -45,7 +45,7 @@ DOUBTS = [
     ("t.json", {"x": "A", "y": "A", "z": "B"}, [AB]),
     ("t.json", {"r": ["A", "b"], "A": ["x"]}, ["b A/x", "r/A r/b A/x"]),
     ("t.json", {"x": ["A", "P"], "y": ["A", "P"], "z": ["B", "R"]}, ["A/P/x A/P/y B/R/z", "x/A x/P y/A y/P z/B z/R"]),
-    ("t.json", [{"name": "A", "below": [{"name": "x"}]}, {"name": "b"}], ["A/x b"]),
+    ("t.json", [{"name": "A", "below": [{"name": "x"}]}, {"name": "b"}], ["A/x b", "A b"]),
     ("t.json", [{"de": "Tier", "en": "animal", "children": ["x"]}, {"de": "b", "en": "b"}], ["Tier/x b", "animal/x b"]),
     ("t.csv", "A,,\n,P,\n,,x\nB,,", ["A/P/x B", "A (unranked P)/P (unranked x)/(unranked x)/x B"]),
     ("t.txt", "A__x\nA__y\nB__z", [AB, "A__x A__y B__z"]),
@@ -84,7 +84,7 @@ DOUBTS = [
     ("t.csv", "Nr,Oben,Wort\n5,0,A\n6,5,x\n7,5,y\n8,0,B\n9,8,z", [AB, "0/A 5/x 5/y 0/B 8/z"]),
     ("t.txt", "A > P\nP > w\nB > Q\nQ > x\nB > R\nR > y", ["A/P/w B/Q/x B/R/y", "A/P P/w B/Q Q/x B/R R/y"]),
     ("t.json", {"A": ["P"], "P": ["w"], "B": ["Q", "R"], "Q": ["x"], "R": ["y"]}, ["A/P/w B/Q/x B/R/y", CHAINED]),
-    ("t.json", [{"name": "A", "tiers": [{"name": "P", "bins": [{"name": "w"}]}]}, {"name": "b"}], ["A/P/w b"]),
+    ("t.json", [{"name": "A", "tiers": [{"name": "P", "bins": [{"name": "w"}]}]}, {"name": "b"}], ["A/P/w b", "A b"]),
     ("t.xlsx", {"Read me": [["hello"]], "2024": HEADED}, ["hello", AB]),
 ]
 

@@ -79,6 +79,7 @@ LINES = [
     ("[2] A/x\n[0] A/y\n[1] B/z", BY_INDEX),
     (".\n./A\n./A/x\n./A/y\n./B\n./B/z", AB),
     ("•\tA\n\to\tx\n\to\ty\n•\tB\n\to\tz", AB),
+    ("A :\n• x\n• y\n\nB :\n• z", AB),
     ("1. A\n   a. x\n   b. y\n2. B\n   a. z", AB),
     ("2 - A > x\n0 - A > y\n1 - B > z", AB),
     ("A > 1\nA > 0\nB > 2", "A/1 A/0 B/2"),
@@ -183,6 +184,11 @@ REFUSED = [
     ("t.txt", "item {\n  id: 1\n  name: 'cat'\n}\nitem {\n  id: 2\n  name: 'dog'\n}", "markup"),
     ("t.txt", "graph TD\n  all --> A\n  all --> B\n  A --> x\n  A --> y", "markup"),
     ("t.txt", "A\n  x (12 images)\n  y (7 images)\nB\n  z (9 images)", "markup"),
+    ("t.txt", "A\n\tx\n\t\t{ex}\n\ty\n\t\tw\n\t\tv\nB\n\tz", "'{ex}' would be a class"),
+    ("t.txt", " id | name | parent_id\n----+------+----\n 1 | A |\n 2 | x | 1\n 3 | y | 1", "would be a class"),
+    ("t.txt", "2 0.41 0.50 0.43 0.35\n0 0.34 0.13 0.21 0.55\n2 0.44 0.28 0.28 0.10", "would be a class"),
+    ("t.txt", "9M\t./low/fog\n8M\t./low/mist\n17M\t./low\n3M\t./high/veil\n4M\t./high\n21M\t.", "are paths"),
+    ("t.csv", "date,amount,balance\n2024-03-10,5.00,90.00\n2024-03-11,5.00,95.00\n2024-03-12,5.00,100.00", "measure"),
     ("t.txt", "x/IMG_0001\nx/IMG_0002\ny/IMG_0003", "picture files"),
     ("t.txt", "10:11:55 epoch 1/2 done\n10:12:42 epoch 2/2 done", "dates, links or measurements"),
     ("t.csv", "epoch,loss,top1\n1,2.0973,0.43\n2,1.0992,0.68\n3,0.7546,0.76", "dates, links or measurements"),
@@ -272,6 +278,8 @@ def test_groups_with_two_parents_get_one_warning_at_every_reading(tmp_path):
         ("x/ISIC_0024306\nx/ISIC_0024307\ny/ISIC_0024308", {}, "ids name pictures"),
         ("Group,Class 1,Class 2\nA,p,q\nB,r,s\nC,t,u\nD,v,w\nE,x,y", {}, "No group has two members"),
         ("hijo,padre\nA,r\nx,A\ny,A\nb,r", {"format": "edges"}, "If it is a header"),
+        ("code,label\n1,A\n11,P\n111,x\n112,y\n2,B\n21,z", {}, "ids extend each other"),
+        ("id,label\n1,u\n2,v\n11,w\n13,x\n27,y\n28,z", {}, None),
         ("group,class\nA,BL-1001\nA,BL-1002\nB,BL-1003", {}, None),
         ("n0208/n02085620\nn0208/n02085782\nn0212/n02123045", {}, None),
     ],
@@ -289,6 +297,13 @@ def test_a_tree_that_gains_names_for_its_ids_is_still_the_checkpoints(tmp_path):
     assert shown(named) == "A/x A/y b"
     assert by_id.difference(named) == named.difference(by_id) == ""
     assert "class 0" in named.difference(Hierarchy.from_paths([("1", "3"), ("1", "2"), ("4",)]))
+
+
+def test_a_command_prints_a_warning_without_our_source(tmp_path, capsys):
+    file = write(tmp_path / "t.txt", "bread.rye\nbread.wheat\ncake.plum")
+    assert main(["tree", str(file)]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Warning: {file}: Names like 'bread.rye'")
 
 
 def test_the_reading_is_described(tmp_path, capsys):

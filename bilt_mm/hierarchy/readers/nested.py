@@ -181,13 +181,13 @@ class _Walk:
             self.other_keys[key] = None
             if isinstance(record[key], list):
                 self.list_keys.add(key)
-                # The user may mean to stop above these, but an offer must not.
-                is_settled = held or (self.children_key_given and not self.source.is_trial)
+                # The user may mean to stop above these, but an offer that follows one key down must not.
+                follows = self.source.is_trial and self.children_keys != ("children",)
+                is_settled = held or (self.children_key_given and not follows)
                 if any(isinstance(item, dict) for item in record[key]) and not is_settled:
                     message = f"At {' > '.join(path) or 'the top'!r}, {key!r} may hold the children."
-                    raise self.source.doubt(
-                        message, [{"children_key": [*self.children_keys, key] if self.children_key_given else key}]
-                    )
+                    readings: Any = [[*self.children_keys, key]] if self.children_key_given else [key, "children"]
+                    raise self.source.doubt(message, [{"children_key": keys} for keys in readings])
         return [child for value in held for child in (value if isinstance(value, list) else [value])]
 
     def _is_record(self, mapping: dict[str, Any]) -> bool:

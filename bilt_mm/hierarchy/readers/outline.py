@@ -135,7 +135,8 @@ def items(source: Source, limit: int | None = None) -> list[Item]:
         else:
             prefix = _marks(_ANY_MARKS if marked else _SPACED_MARKS, line)
             indent = (0, _width(prefix.rstrip() or prefix))
-        found.append(Item(number, indent, prefix.strip(), line[len(prefix) :].removesuffix(":").removesuffix("/")))
+        name = line[len(prefix) :].removesuffix(":").removesuffix("/").strip()
+        found.append(Item(number, indent, prefix.strip(), name))
     return found
 
 

@@ -15,6 +15,9 @@ _MARKUP = re.compile(
     r'</\w|/>$|\w="|^[{\[]["{\[]|":\s|: [\[{]|\]\(|^([-*+•|`]+|[a-z][.)])\s|^--|\s[-{]$|[─-╿]|\t'
     r"|\w==\w|^\w+:\w+ .*[;.]$|^(id|name|is_a): |\(\d+ (image|photo|picture|file|sample)s?\)$"
 )
+# One is enough: a ruled line, a remark in braces, or a row of measurements.
+_NO_NAME = re.compile(r"[-=+_]{4,}|\{\w.*\}|\d+( -?\d*\.\d+){3,}")
+_AMOUNT = re.compile(r"-?\d+[.,]\d\d")
 _KEY = re.compile(
     r"children|child|name|names|id|value|label|labels|parent|items|nodes|text|title|path|nc|val|test"
     r"|version|info|description|annotations|images|categories|category|supercategory|classes|genus|family|species"
@@ -41,6 +44,8 @@ def refuse_implausible(source: Source, tree: Hierarchy, format: str, levels_are_
         # The levels of an offer are ours, not the user's.
         if source.is_trial or not levels_are_given:
             problem = problem or _values(source, tree, names)
+        if not problem and (stray := next(filter(_NO_NAME.fullmatch, names), None)):
+            raise source.error(f"{stray[:100]!r} would be a class or group. Remove its line. {_OVERRULE}")
         if problem := problem or ("" if levels_are_given else _structure(tree, format, nodes, names)):
             raise source.error(f"{found} {problem}. {_OVERRULE}")
     if format in ("paths", "json", "yaml") and tree.depth == 2 and not (levels_are_given or "children" in source.notes):
@@ -54,7 +59,8 @@ def _is_markup(name: str) -> bool:
 
 def _values(source: Source, tree: Hierarchy, names: list[str]) -> str:
     # A bare list holds nothing else that could be the classes.
-    if values.mostly(values.MEASURE.fullmatch, names) and (tree.depth > 1 or "ignored" in source.notes):
+    are_measures = values.mostly(values.MEASURE.fullmatch, names) and (tree.depth > 1 or "ignored" in source.notes)
+    if are_measures or ("ignored" in source.notes and all(map(_AMOUNT.fullmatch, tree.names[:-1]))):
         return "are dates, links or measurements"
     return "are the splits of a data set" if values.are_splits(names) and tree.root > _FEW else ""
 
@@ -62,7 +68,8 @@ def _values(source: Source, tree: Hierarchy, names: list[str]) -> str:
 def _structure(tree: Hierarchy, format: str, nodes: list[int], names: list[str]) -> str:
     """The way in which a level is the file's structure, and not names; empty if it is not."""
     mark = held_mark(names, (" > ", *SLASHES), shared=True)
-    if mark and (mark not in SLASHES or (all(mark in name for name in names) and not stray_slash(names, mark))):
+    are_paths = mark and (mark not in SLASHES or (all(mark in name for name in names) and not stray_slash(names, mark)))
+    if are_paths or values.mostly(lambda name: name.startswith("./"), names):
         return "are paths"
     is_top = format == "table" and tree.depth > 1 and tree.parents[nodes[0]] == tree.root
     if is_top and len({name.split(": ")[0] for name in names if ": " in name}) == len(names):
@@ -106,6 +113,8 @@ def warn_of_doubtful_classes(source: Source, tree: Hierarchy) -> None:
                 f"Names like {next(name for name in names if mark in name)[:100]!r} are read as a flat list. If they "
                 f"join ranks, give separator={mark!r}; {silence}"
             )
+        elif _codes_nest(tree):
+            source.warn(f"The ids extend each other, but give a flat list. If 12 is part of 1, write it 1.2; {silence}")
         return
     first, is_bare = shown_path(tree, 0), source.notes.get("header") == "none"
     if tree.level_sizes[0] == len(names):
@@ -119,6 +128,14 @@ def warn_of_doubtful_classes(source: Source, tree: Hierarchy) -> None:
     is_meant = values.mostly(re.compile(r"\d\d").search, tree.names[tree.num_classes : -1])
     if values.are_serial(names) and not (is_meant or names_rank(tree.level_names[-1].removeprefix("level_"))):
         source.warn(f'"{first}" is read as a class. If such ids name pictures, use `init --labels`; {silence}')
+
+
+def _codes_nest(tree: Hierarchy) -> bool:
+    """Whether most classes follow the one whose id theirs extends, as in 1, 11, 111, 112, 12."""
+    codes = [next(iter(tree.aliases.get(leaf, ())), "") for leaf in range(tree.num_classes)]
+    listed = set(codes) - {""}
+    extend = values.mostly(lambda code: code[:-1] in listed or code[:-2] in listed, codes)
+    return extend and codes == sorted(codes) != sorted(codes, key=len) and not values.are_indices(codes)
 
 
 def warn_of_second_parent(source: Source, tree: Hierarchy) -> None:
