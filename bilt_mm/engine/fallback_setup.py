@@ -1,7 +1,8 @@
 """Reconciling a config's ``post_processor`` with the calibration in a checkpoint, before a test."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from mmengine.model import BaseTTAModel
@@ -10,8 +11,10 @@ from mmpretrain.registry import MODELS
 from torch import nn
 
 from bilt_mm.calibration import PostProcessor
-from bilt_mm.calibration.stored import CALIBRATE_COMMAND
-from bilt_mm.errors import CalibrationError
+from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration
+from bilt_mm.engine.config_text import parse_config
+from bilt_mm.engine.lookup import sections, type_name
+from bilt_mm.errors import CalibrationError, CheckpointError
 from bilt_mm.evaluation import FallbackMetric
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
 from bilt_mm.models.fallback import calibration_of
@@ -19,7 +22,7 @@ from bilt_mm.models.fallback import calibration_of
 GOAL_KEYS = ("confidence", "target_accuracy", "delta")
 
 
-def prepare_fallback(runner: Runner, classifier: nn.Module) -> Hierarchy | None:
+def prepare_fallback(runner: Runner, classifier: nn.Module, stored_config: str | None = None) -> Hierarchy | None:
     """Check the calibration, apply the config's goal, and add a :class:`FallbackMetric`.
 
     Returns:
@@ -43,11 +46,8 @@ def prepare_fallback(runner: Runner, classifier: nn.Module) -> Hierarchy | None:
             f"prediction and export use, is {stored_goal}."
         )
     runner.logger.info(f"Answers fall back by {fitted}.")
-    if calibration.tta != uses_tta(runner.model):
-        runner.logger.warning(
-            f"The post-processor was fitted {'with' if calibration.tta else 'without'} TTA, so its goal may not "
-            "be met here. Pass --tta to both calibrate and test, or to neither."
-        )
+    for change in changes_since(calibration, stored_config, runner.cfg, uses_tta(runner.model)):
+        runner.logger.warning(change)
 
     metrics = runner.test_evaluator.metrics
     is_labelled = "gt_label" in getattr(runner.test_dataloader.dataset, "get_data_info", lambda _: ["gt_label"])(0)
@@ -59,6 +59,21 @@ def prepare_fallback(runner: Runner, classifier: nn.Module) -> Hierarchy | None:
             _require_same_tree(fitted, metric.hierarchy)
             metric.curve_file = metric.curve_file or os.path.join(runner.log_dir, "fallback_curve.json")
     return fitted.hierarchy
+
+
+def changes_since(calibration: Calibration, stored_config: str | None, cfg: Any, tta: bool) -> Iterator[str]:
+    """Warnings of how a model decides otherwise now than when it was calibrated, with the config in its checkpoint."""
+    consequence = "so its goal may not be met here. Calibrate it as it is used."
+    if calibration.tta != tta:
+        yield f"The post-processor was fitted {'with' if calibration.tta else 'without'} TTA, {consequence}"
+    # A checkpoint that is run with a config of the user's need not hold a readable one.
+    with suppress(CheckpointError):
+        then, now = (
+            " and ".join(map(type_name, sections(config.get("decision_rule")))) or "no decision rule"
+            for config in (parse_config(stored_config), cfg)
+        )
+        if then != now:
+            yield f"The post-processor was fitted behind {then}, but is run behind {now}, {consequence}"
 
 
 def apply_config(fitted: PostProcessor, wanted: Mapping[str, Any]) -> None:

@@ -49,7 +49,7 @@ class HierarchyHook(Hook):
         self._load_record = LoadRecord(self.classifier)
         self._backbone_record = BackboneRecord(self.classifier)
         self._training_wrappers = [part for part in sections(runner._train_dataloader) if is_wrapper(part)]
-        self._stored = Labels()
+        self._stored, self._stored_config = Labels(), None
         self._trained_on: Labels | None = None
         self._bound: set[TreeMetric] = set()
         self._decision: Decision | None = None
@@ -93,6 +93,7 @@ class HierarchyHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self._stored, self._trained_on = stored_outputs(checkpoint), None
+        self._stored_config = (checkpoint.get("meta") or {}).get("cfg")
         self._load_record.is_resuming = bool(runner._resume)
         self._bound.clear()
 
@@ -145,7 +146,7 @@ class HierarchyHook(Hook):
 
     def before_test(self, runner: Runner) -> None:
         self._require_loaded()
-        fitted_tree = prepare_fallback(runner, self.classifier)
+        fitted_tree = prepare_fallback(runner, self.classifier, self._stored_config)
         # A flat head may be judged by any tree, but the user should know that it is another.
         difference = self._stored.tree.difference(self.tree) if self._stored.tree and self.tree else ""
         if difference:

@@ -21,7 +21,7 @@ from bilt_mm.inference.console import tracked
 from bilt_mm.inference.drawing import Drawer
 from bilt_mm.inference.preprocessing import ImageSource, Preprocessing, UnreadableImageError
 from bilt_mm.inference.results import Result, ResultMaker
-from bilt_mm.inference.site import adapted, require_calibrated, watched
+from bilt_mm.inference.site import adapted, for_a_place, watched
 from bilt_mm.inference.sources import Inputs, list_images
 from bilt_mm.inference.trained import load_trained
 from bilt_mm.models.fallback import Fallback
@@ -59,11 +59,11 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         device = _usable(device or get_device())
         trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
         if only is not None:
-            calibration = require_calibrated(trained.calibration, "A checklist")
+            calibration = for_a_place(trained, "A checklist")
             calibration.post_processor = calibration.post_processor.only(only)
             Fallback.attach(trained.classifier, calibration)
         self.tree, self.calibration = trained.tree, trained.calibration
-        self._preprocessing, self._results_of = trained.preprocessing, ResultMaker(trained, top)
+        self._trained, self._results_of = trained, ResultMaker(trained, top)
         # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
         trained.classifier._config = None
         super().__init__(trained.classifier, pretrained=False, device=device, classes=self.tree.classes)
@@ -128,10 +128,10 @@ class HierarchicalInferencer(ImageClassificationInferencer):
     ) -> list[Path]:
         """Draw the samples that :meth:`forward` gave into new files, and return those."""
         drawer, pairs = Drawer(show_dir), zip(ori_inputs, self.postprocess(preds), strict=True)
-        return [drawer.draw(self._preprocessing.decode(source, "color"), result) for source, result in pairs]
+        return [drawer.draw(self.pipeline.decode(source, "color"), result) for source, result in pairs]
 
     def _init_pipeline(self, cfg: Any) -> Preprocessing:
-        return self._preprocessing
+        return self._trained.preprocessing
 
     def _predict(
         self,
@@ -152,16 +152,12 @@ class HierarchicalInferencer(ImageClassificationInferencer):
                 sources.extend(read)
                 yield self.forward(batch)
 
-        batches = (
-            adapted(predicted(), require_calibrated(self.calibration, "Adapting"), len(images))
-            if adapt
-            else predicted()
-        )
+        batches = adapted(predicted(), for_a_place(self._trained, "Adapting"), len(images)) if adapt else predicted()
         for samples in watched(batches, self.calibration, adapt):
             for sample, result in zip(samples, self.postprocess(samples), strict=True):
                 source = sources.popleft()
                 if drawer:
-                    result["drawing"] = str(drawer.draw(self._preprocessing.decode(source, "color"), result))
+                    result["drawing"] = str(drawer.draw(self.pipeline.decode(source, "color"), result))
                 yield sample, result
 
     def _batches(

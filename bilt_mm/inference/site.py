@@ -16,16 +16,19 @@ from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration
 from bilt_mm.errors import CalibrationError
 from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.console import tell, warn
+from bilt_mm.inference.trained import TrainedModel
 
 Batch = list[DataSample]
 _COMMONEST_NAMED = 3
 
 
-def require_calibrated(calibration: Calibration | None, option: str) -> Calibration:
-    """The calibration, or an error if there is none."""
-    if calibration is None:
+def for_a_place(trained: TrainedModel, option: str) -> Calibration:
+    """The calibration that ``option`` is to move to a place, or an error if there is none."""
+    if trained.calibration is None:
         raise CalibrationError(f"{option} needs a calibrated model. Run {CALIBRATE_COMMAND}.")
-    return calibration
+    if trained.decision is not None:
+        warn(f"{option} ranks the leaves by their probabilities at the place, and not by {trained.decision}.")
+    return trained.calibration
 
 
 def watched(batches: Iterable[Batch], calibration: Calibration | None, is_adapted: bool = False) -> Iterator[Batch]:

@@ -17,7 +17,7 @@ from bilt_mm.calibration.stored import CALIBRATE_COMMAND, LOGITS_KEY, Calibratio
 from bilt_mm.engine.checkpoints import Checkpoint, tree_change
 from bilt_mm.engine.config_text import NAME_A_CONFIG, is_plain
 from bilt_mm.engine.configs import load_config, pipeline_of
-from bilt_mm.engine.fallback_setup import apply_config
+from bilt_mm.engine.fallback_setup import apply_config, changes_since
 from bilt_mm.engine.lookup import sections
 from bilt_mm.engine.rebuilding import for_inference, rebuilt_classifier
 from bilt_mm.engine.tuning import Tuning
@@ -97,8 +97,9 @@ def load_trained(
     if cfg.get("decision_rule"):
         rules = cfg["decision_rule"] if trusted else _vetted_rules(copy.deepcopy(cfg["decision_rule"]))
         decision = Decision(rules, outputs.tree, outputs).attach(classifier)
-    if calibration is not None and calibration.tta:
-        warn("The model was calibrated with TTA but is run on one view, so its goal may not be met.")
+    if calibration is not None:
+        for change in changes_since(calibration, (stored.content.get("meta") or {}).get("cfg"), cfg, tta=False):
+            warn(change)
     if fallback.answerer is None:
         sums = softmax_sums(outputs.tree)
         leaves = torch.tensor(list(outputs.nodes))

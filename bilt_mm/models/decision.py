@@ -86,4 +86,7 @@ def _build(config: Mapping[str, Any], tree: Hierarchy) -> DecisionRule:
     if not (isinstance(rule, type) and issubclass(rule, DecisionRule)):
         known = ", ".join(sorted(kind.__name__ for kind in DecisionRule.__subclasses__()))
         raise InputError(f"decision_rule is dict(type=...) with one of {known}, not {config!r}.")
-    return MODELS.build({**config, "hierarchy": tree})
+    try:
+        return MODELS.build({**config, "hierarchy": tree})
+    except TypeError as error:
+        raise InputError(f"The options of decision_rule do not fit: {error}") from error

@@ -12,6 +12,7 @@ from projects import HUES, PATHS, config, evaluate, flat_head, saved, train, wri
 from trees import plain_distance, random_paths, random_tree
 
 from bilt_mm import Hierarchy
+from bilt_mm.apis import calibrate
 from bilt_mm.cli import main
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.inference import HierarchicalInferencer
@@ -138,6 +139,36 @@ def test_prediction_and_export_follow_the_rule(flat, tmp_path):
     assert leaves.tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("then", "now", "warning"),
+    [
+        (CRM, None, "behind CRMRule, but is run behind no decision rule"),
+        (None, [HIE_SELF, CRM], "behind no decision rule, but is run behind HiESelfRule and CRMRule"),
+        (CRM, [dict(type="mmpretrain.CRMRule")], None),
+    ],
+)
+def test_a_calibration_warns_behind_another_rule(flat, tmp_path, capsys, then, now, warning):
+    _, cfg, checkpoint = flat
+    calibrated = str(calibrate(Config({**cfg.to_dict(), "decision_rule": then}), checkpoint, tmp_path / "model.pth"))
+    path = saved(Config({**cfg.to_dict(), "decision_rule": now}), tmp_path / "config.py")
+    picture = str(next(flat[0].glob("test/*/*.png")))
+    for command in (["predict", calibrated, picture, "--config", path], ["test", path, calibrated]):
+        capsys.readouterr()
+        assert main(command) == 0
+        said = "".join(capsys.readouterr())
+        assert warning in said if warning else "fitted behind" not in said
+
+
+def test_a_place_says_that_it_sets_the_rule_aside(flat, tmp_path, capsys):
+    root, cfg, checkpoint = flat
+    calibrated = str(calibrate(Config({**cfg.to_dict(), "decision_rule": CRM}), checkpoint, tmp_path / "model.pth"))
+    (tmp_path / "list.txt").write_text(PATHS[0][0])
+    for flags in ([], ["--adapt"], ["--only", str(tmp_path / "list.txt")]):
+        capsys.readouterr()
+        assert main(["predict", calibrated, str(next(root.glob("test/*/*.png"))), *flags]) == 0
+        assert ("not by CRMRule" in capsys.readouterr().err) == bool(flags)
+
+
 def test_rules_that_cannot_work_are_refused(flat, parents):
     _, cfg, checkpoint = flat
     other_tree = dict(type="LCAMetric", hierarchy=dict(paths=[("all", *path) for path in PATHS]))
@@ -145,6 +176,7 @@ def test_rules_that_cannot_work_are_refused(flat, parents):
     for entries, error, message in [
         (dict(decision_rule=[CRM, HIE_SELF]), InputError, "must come last"),
         (dict(decision_rule="CRMRule"), InputError, r"dict\(type=.*'CRMRule'"),
+        (dict(decision_rule={**CRM, "wieght": 1}), InputError, "do not fit.*'wieght'"),
         (dict(decision_rule={**hie, "checkpoint": "nowhere"}), CheckpointError, "is missing"),
         (dict(decision_rule={**hie, "checkpoint": checkpoint}), CheckpointError, "must have a ParentsHead"),
         (dict(decision_rule=hie, test_evaluator=other_tree), CheckpointError, "another tree"),
