@@ -8,9 +8,10 @@ from typing import NamedTuple
 from bilt_mm.hierarchy.limits import MAX_DEPTH
 from bilt_mm.hierarchy.readers.cells import Row, Rows, cell
 from bilt_mm.hierarchy.readers.source import COMMENT, Source
-from bilt_mm.hierarchy.readers.values import mostly
+from bilt_mm.hierarchy.readers.values import mostly, without_point
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 
+DEPTH_HEADINGS = ("level", "depth")
 # What a spreadsheet leaves at the end of a line.
 EMPTY_CELLS = ",; \t"
 _BULLETS = r"─-╿•◦▪▸►·‣–—|`\\+*>-"
@@ -59,12 +60,12 @@ def table_outline(source: Source, headings: Row, rows: Rows) -> Hierarchy | None
     """The tree of a table whose first column gives each name's depth, as 1, 2, 3 or as 1, 1.1, 1.1.1."""
     if len(rows) < 3 or not all(len(row) == 2 and re.fullmatch(r"[\d.]+", row[0]) for row in rows.values()):
         return None
-    numbers = [row[0].rstrip(".") for row in rows.values()]
+    numbers = [without_point(row[0].rstrip(".")) for row in rows.values()]
     depths = [int(number) if number.isdecimal() else -1 for number in numbers]
     if any(number.rpartition(".")[0] == above for above, number in pairwise(numbers)):
         depths = [number.count(".") for number in numbers]
     # Numbered groups would stand together, and never return to an earlier one.
-    elif cell(headings, 0).casefold() not in ("level", "depth") or depths == sorted(depths):
+    elif cell(headings, 0).casefold() not in DEPTH_HEADINGS or depths == sorted(depths):
         return None
     if min(depths) < max(depths[0], 0) or any(below > above + 1 for above, below in pairwise(depths)):
         return None

@@ -7,6 +7,7 @@ from bilt_mm.hierarchy.describe import namesakes, shown_path
 from bilt_mm.hierarchy.readers import values
 from bilt_mm.hierarchy.readers.edges import count_links, evidently_edges
 from bilt_mm.hierarchy.readers.headings import names_rank
+from bilt_mm.hierarchy.readers.outline import DEPTH_HEADINGS
 from bilt_mm.hierarchy.readers.separators import NAME_MARKS, SLASHES, held_mark, stray_slash
 from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.tree import Hierarchy
@@ -117,7 +118,9 @@ def warn_of_doubtful_classes(source: Source, tree: Hierarchy) -> None:
             source.warn(f"The ids extend each other, but give a flat list. If 12 is part of 1, write it 1.2; {silence}")
         return
     first, is_bare = shown_path(tree, 0), source.notes.get("header") == "none"
-    if tree.level_sizes[0] == len(names):
+    if (top := tree.level_names[0]).casefold() in DEPTH_HEADINGS and values.are_numbers([tree.path(0)[0]]):
+        source.warn(f'"{first}" is read as a class. If {top!r} is a depth, give only it, then the name; {silence}')
+    elif tree.level_sizes[0] == len(names):
         if len(names) >= _MANY or held_mark(names, [","]) or (tree.depth > 2 and is_bare):
             source.warn(
                 f'No group has two members: "{first}" is read as one class. If it lists a group\'s members, or one '
