@@ -163,7 +163,8 @@ class Roles:
         if len(ranks) > 1 and self._is_out_of_order(ranks):
             return self._reordered(ranks)
         if len(ranks) > 1 and self._ends_idly(ranks):
-            named = [at for at in self._informative(ranks[:-1]) if at <= max(self._names(ranks[:-1]), default=at)]
+            last_name = max(self._names(ranks[:-1]) or ranks)
+            named = [at for at in self._informative(ranks[:-1]) if at <= last_name]
             raise self._doubt(ranks[-1], "it tells no rows apart, or hardly any", [named, ranks[:-1], ranks], ranks[-1])
         return ranks
 
@@ -193,7 +194,7 @@ class Roles:
         kept = self._informative(ranks)
         order = grid.ordered(kept)
         leaf_first = order in (kept[::-1], [*kept[1:], *kept[:1]])
-        if grid.is_chain(order) and (leaf_first or all(headings.names_rank(grid.heading(at)) for at in kept)):
+        if grid.is_chain(order) and (leaf_first or all(self._is_headed(at) for at in kept)):
             return order
         moved = next((at for at, place in zip(order, kept, strict=True) if at != place), ranks[0])
         orders = [order for order in self._likely(ranks) if len(order) > 1]
@@ -203,7 +204,7 @@ class Roles:
         """Without the columns that are empty or constant, or that repeat another."""
         grid = self.grid
         firsts = {grid.cells[at]: at for at in reversed(ranks)}.values()
-        is_rank = {at: any(grid.cells[at]) and headings.names_rank(grid.heading(at)) for at in firsts}
+        is_rank = {at: any(grid.cells[at]) and self._is_headed(at) for at in firsts}
         return [at for at in sorted(firsts) if grid.count(at) > 1 or is_rank[at]] or ranks
 
     def _ends_idly(self, ranks: list[int]) -> bool:
@@ -211,14 +212,14 @@ class Roles:
         grid = self.grid
         *_, before, last = ranks
         paths, above = grid.count(*ranks), grid.count(*ranks[:-1])
-        if headings.names_rank(grid.heading(last)) or grid.cells[last] == grid.cells[before]:
+        if self._is_headed(last) or grid.cells[last] == grid.cells[before]:
             return False
         if above < paths:
             return bool(self.ids) and above > 0.95 * paths
         counts = self._is_numeric(last) and (bool(grid.header) or not self._is_numeric(before))
         # Without a header, a mostly empty last column is what a ragged tree looks like.
         idle = paths >= _MANY_ROWS and bool(grid.header or all(grid.cells[last]))
-        return counts or idle or (paths > 2 and grid.repeats(last)) or headings.names_rank(grid.heading(before))
+        return counts or idle or (paths > 2 and grid.repeats(last)) or self._is_headed(before)
 
     def _with_ids(self, ranks: list[int]) -> Layout:
         ids = self._class_ids(ranks)
@@ -249,7 +250,7 @@ class Roles:
         if len(linnaean) > 1 and (name := self._scientific_name()) is not None:
             return [linnaean if "species" in bare.values() else [*linnaean, name]]
         kept = self._names(kept) or kept
-        headed = [at for at in kept if headings.names_rank(grid.heading(at))]
+        headed = [at for at in kept if self._is_headed(at)]
         orders = [grid.ordered(headed)] if len(headed) > 1 and grid.count(*headed) == grid.count(*kept) else []
         if not orders or grid.is_chain(grid.ordered(kept)):
             orders += [grid.longest_chain(kept), grid.ordered(kept), grid.ordered(kept[::-1])]

@@ -11,7 +11,7 @@ from bilt_mm.hierarchy.readers.fits import FITS, Fit, holds_cells
 from bilt_mm.hierarchy.readers.folders import subfolders
 from bilt_mm.hierarchy.readers.inaturalist import FOLDER_NAME
 from bilt_mm.hierarchy.readers.line_ids import warn_of_numbers
-from bilt_mm.hierarchy.readers.outline import EMPTY_CELLS, group_headings
+from bilt_mm.hierarchy.readers.outline import EMPTY_CELLS, bare_lines, group_headings
 from bilt_mm.hierarchy.readers.source import Source
 
 _BY_SUFFIX = {
@@ -79,8 +79,7 @@ def _is_one_column(source: Source, lines: list[str]) -> bool:
 
 def _readings_of_list(source: Source, best: list[str]) -> list[str]:
     """What passes for a flat list may hold groups or ids. Many are flat lists, so weak signs only warn."""
-    lines = {at: bare for at, line in source.lines.items() if (bare := line.rstrip(EMPTY_CELLS))}
-    tops = group_headings(source)
+    lines, tops = bare_lines(source), group_headings(source)
     words = [line.split() for line in sample(source)]
     if len({*map(len, words)}) == 1 and len(words[0]) > 2 and sum(map(values.are_ids, zip(*words, strict=True))) > 1:
         raise source.doubt("Spaces could separate columns.", [{"delimiter": "space"}, {"format": "table"}])

@@ -118,12 +118,15 @@ def referring_columns(rows: Rows, headed: int | None = None) -> tuple[int, int] 
 def _name_column(headings: Row, rows: Rows, parent_at: int, child_at: int) -> int | None:
     """The column that is headed as the names; or, beside ids, one of words that mostly differ."""
     others = [at for at in range(max(map(len, [headings, *rows.values()]))) if at not in (parent_at, child_at)]
-    named = [at for at in others if _names_node(cell(headings, at))]
+    for at in others:
+        if _names_node(cell(headings, at)):
+            return at
     if mostly(re.compile(r"\d").search, (cell(row, child_at) for row in rows.values())):
         for at in sorted(others, key=lambda at: "name" not in words(cell(headings, at))):
             worded = {text for row in rows.values() if not NUMBER.fullmatch(text := cell(row, at))}
-            named += [at] if 2 * len(worded) > len(rows) and not names_remark(cell(headings, at)) else []
-    return next(iter(named), None)
+            if 2 * len(worded) > len(rows) and not names_remark(cell(headings, at)):
+                return at
+    return None
 
 
 def count_links(pairs: Collection[Row]) -> tuple[int, int, int]:

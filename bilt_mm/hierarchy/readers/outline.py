@@ -95,9 +95,14 @@ def _tree_of_items(source: Source, listed: list[Item]) -> Hierarchy:
     return source.tree(without_root(source, paths))
 
 
+def bare_lines(source: Source) -> dict[int, str]:
+    """The lines that hold anything, without the empty cells at their ends."""
+    return {at: bare for at, line in source.lines.items() if (bare := line.rstrip(EMPTY_CELLS))}
+
+
 def group_headings(source: Source) -> set[int]:
     """The lines that may head groups where nothing is indented: those that are marked, or else follow a blank line."""
-    lines = {at: bare for at, line in source.lines.items() if (bare := line.rstrip(EMPTY_CELLS))}
+    lines = bare_lines(source)
     marked = {at for at, line in lines.items() if _MARKED_HEADING.fullmatch(f"{line}\n{lines.get(at + 1, '')}")}
     starts = {at for at in lines if at == 1 or not source.raw_lines[at - 2].strip(EMPTY_CELLS)}
     return next((tops for tops in (marked, starts) if sum(at + 1 in lines for at in tops) > 1), set())
