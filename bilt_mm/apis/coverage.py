@@ -12,9 +12,9 @@ from mmpretrain.registry import DATASETS
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
+from bilt_mm.messages import printable
 
 _LISTED = 10
 

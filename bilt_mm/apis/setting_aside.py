@@ -9,8 +9,8 @@ from bilt_mm.calibration.inputs import require_unseen_classes
 from bilt_mm.datasets import HierarchicalDataset
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.hierarchy.labels import Labels
+from bilt_mm.messages import printable
 
 _ENOUGH_TO_CALIBRATE, _NAMED = 8, 4
 

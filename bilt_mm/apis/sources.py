@@ -16,11 +16,11 @@ from bilt_mm.hierarchy.describe import shown_path
 from bilt_mm.hierarchy.matching import candidates
 from bilt_mm.hierarchy.readers.source import natural_order
 from bilt_mm.hierarchy.spec import read_spec
-from bilt_mm.pictures.class_folders import BY_FOLDER, FolderPath, class_in_name, classes_of, without_occasions
-from bilt_mm.pictures.label_table import LabelTable, read_label_table
-from bilt_mm.pictures.layout import find_layout, splits_within
-from bilt_mm.pictures.listing import image_folders
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
+from bilt_mm.photos.class_folders import BY_FOLDER, FolderPath, class_in_name, classes_of, without_occasions
+from bilt_mm.photos.label_table import LabelTable, read_label_table
+from bilt_mm.photos.layout import find_layout, splits_within
+from bilt_mm.photos.listing import image_folders
 
 SPLITS = ("train", "val", "calibration", "test")
 # MMEngine takes a second to format a list of this many paths, each time that it saves a checkpoint.

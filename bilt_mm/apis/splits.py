@@ -12,10 +12,10 @@ from bilt_mm.apis.sources import SPLITS
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.engine.image_record import TOLERATED_OVERLAP
 from bilt_mm.errors import InputError
-from bilt_mm.pictures.near_copies import NOTICEABLE_SHARE, near_copy_share
-from bilt_mm.pictures.splitting import exceptions, group_exceptions, group_ids, is_held_out, without
-from bilt_mm.pictures.survey import describe_problems
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
+from bilt_mm.photos.near_copies import NOTICEABLE_SHARE, near_copy_share
+from bilt_mm.photos.splitting import exceptions, group_exceptions, group_ids, is_held_out, without
+from bilt_mm.photos.survey import describe_problems
 
 _HELD_OUT_SHARE = 0.15
 # A smaller validation set serves for calibration too, since a part of it would be too few for either.

@@ -23,7 +23,7 @@ from bilt_mm.engine.checkpoints import Checkpoint
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning, recorded_images
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
-from bilt_mm.pictures.decoding import open_picture
+from bilt_mm.photos.decoding import open_picture
 
 __all__ = ["BACKBONES", "Project", "literal", "plan_project"]
 

@@ -9,7 +9,7 @@ from typing import Any
 from bilt_mm.apis.fitting import CONFIG, MODEL, REPORT
 from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY
-from bilt_mm.hierarchy.describe import printable
+from bilt_mm.messages import printable
 from bilt_mm.report.folder import DATA, PAGE
 
 _ADVICE_GIVEN, _CLASSES_NAMED = 3, 3

@@ -15,8 +15,8 @@ from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.any_model import LogitsModel
-from bilt_mm.pictures.class_folders import BY_FOLDER
-from bilt_mm.pictures.listing import picture_names
+from bilt_mm.photos.class_folders import BY_FOLDER
+from bilt_mm.photos.listing import picture_names
 from bilt_mm.review.doubts import Doubts
 from bilt_mm.review.judging import by_logits, by_model, by_probe
 from bilt_mm.review.output import GROUP_HEADING, PAGE, TABLE, write_review

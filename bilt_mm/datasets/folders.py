@@ -12,8 +12,8 @@ from mmpretrain.registry import DATASETS
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
-from bilt_mm.pictures.class_folders import BY_FOLDER, class_in_name, classes_of, folder_group, without_occasions
-from bilt_mm.pictures.listing import IMAGE_SUFFIXES, describe_others, image_folders
+from bilt_mm.photos.class_folders import BY_FOLDER, class_in_name, classes_of, folder_group, without_occasions
+from bilt_mm.photos.listing import IMAGE_SUFFIXES, describe_others, image_folders
 
 __all__ = ["IMAGE_SUFFIXES", "NestedFolderDataset", "image_folders"]
 

@@ -11,8 +11,8 @@ from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.labels import nested
-from bilt_mm.pictures.listing import IMAGE_SUFFIXES
-from bilt_mm.pictures.splitting import group_ids, is_held_out
+from bilt_mm.photos.listing import IMAGE_SUFFIXES
+from bilt_mm.photos.splitting import group_ids, is_held_out
 
 
 @DATASETS.register_module()

@@ -12,8 +12,8 @@ from mmpretrain.registry import DATASETS
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.matching import candidates
-from bilt_mm.pictures.class_folders import BY_FOLDER, folder_group
-from bilt_mm.pictures.label_table import LabelTable, read_label_table
+from bilt_mm.photos.class_folders import BY_FOLDER, folder_group
+from bilt_mm.photos.label_table import LabelTable, read_label_table
 
 
 @DATASETS.register_module()

@@ -9,7 +9,7 @@ import numpy as np
 from mmcv.transforms import LoadImageFromFile
 from mmpretrain.registry import TRANSFORMS
 
-from bilt_mm.pictures.decoding import open_picture, pixels_of
+from bilt_mm.photos.decoding import open_picture, pixels_of
 
 _JPEG_START = b"\xff\xd8"
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bilt_mm.datasets.wrapper import DatasetWrapper
-from bilt_mm.pictures.survey import Survey, content_id, survey
+from bilt_mm.photos.survey import Survey, content_id, survey
 
 _SURVEYS: weakref.WeakKeyDictionary[Any, Survey] = weakref.WeakKeyDictionary()
 

@@ -14,7 +14,7 @@ from mmpretrain.registry import DATASETS
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
 from bilt_mm.errors import InputError
-from bilt_mm.pictures.survey import describe_problems, examine
+from bilt_mm.photos.survey import describe_problems, examine
 
 STANDS_IN_FOR = "stands_in_for"
 """The key of a sample's metainfo that names the unreadable file whose place it took, and what is wrong with it."""

@@ -11,7 +11,7 @@ from bilt_mm.datasets.safeguards import STANDS_IN_FOR
 from bilt_mm.datasets.wrapper import packed_samples
 from bilt_mm.engine.lookup import is_stock_metric
 from bilt_mm.engine.wrapping import has_inner_labels
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
 
 # A result keeps its place until the ranks' results are merged, which MMEngine does by position.
 _LEFT_OUT = "(left out)"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
 
 _SHOWN_NAMES = 10
 _SHOWN_PLACES = 3

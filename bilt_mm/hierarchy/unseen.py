@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from bilt_mm.errors import ClassMatchError
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.hierarchy.matching import NO_NODE, ClassKey, bare, candidates, display_name, split_path
 from bilt_mm.hierarchy.tree import Hierarchy
+from bilt_mm.messages import printable
 
 _NAMED = 20
 Placed = tuple[int, str | None]

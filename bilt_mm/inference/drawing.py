@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.preprocessing import converted
 from bilt_mm.inference.results import Result
 from bilt_mm.inference.text import level_steps, trusted_confidence, trusted_label
+from bilt_mm.messages import printable
 
 _PICTURE_SIDE = 480
 _FONT_SIZE, _LINE_HEIGHT, _MARGIN = 16, 22, 10

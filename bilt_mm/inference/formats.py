@@ -10,9 +10,9 @@ from typing import Any
 from rich.cells import cell_len
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.results import Result
 from bilt_mm.inference.text import WITHDRAWN, escaped, level_steps, trusted_confidence, trusted_label
+from bilt_mm.messages import printable
 
 # One long name should not push every row off the screen.
 _FILE_WIDTH, _NAME_WIDTH = 120, 32

@@ -16,7 +16,7 @@ from torch import Tensor
 from bilt_mm.datasets.loading import decoded
 from bilt_mm.engine.lookup import sections, type_name
 from bilt_mm.errors import InputError
-from bilt_mm.pictures.decoding import pixels_of
+from bilt_mm.photos.decoding import pixels_of
 
 __all__ = ["LOADER", "ImageSource", "Preprocessing", "UnreadableImageError", "converted", "type_name"]
 

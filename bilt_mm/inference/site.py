@@ -14,9 +14,9 @@ from bilt_mm.calibration.drift import drift_warning, signs_of
 from bilt_mm.calibration.mix import evenly
 from bilt_mm.calibration.stored import CALIBRATE_COMMAND, Calibration
 from bilt_mm.errors import CalibrationError
-from bilt_mm.hierarchy.describe import printable
 from bilt_mm.inference.console import tell, warn
 from bilt_mm.inference.trained import TrainedModel
+from bilt_mm.messages import printable
 
 Batch = list[DataSample]
 _COMMONEST_NAMED = 3

@@ -8,7 +8,7 @@ from typing import Any
 
 from bilt_mm.inference.console import warn
 from bilt_mm.inference.preprocessing import SOURCE_TYPES, ImageSource
-from bilt_mm.pictures.listing import describe_others, image_folders
+from bilt_mm.photos.listing import describe_others, image_folders
 
 Inputs = ImageSource | Iterable[ImageSource]
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bilt_mm.hierarchy.describe import printable
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped, printable
 
 __all__ = ["WITHDRAWN", "escaped", "level_steps", "trusted_confidence", "trusted_label"]
 

@@ -15,7 +15,7 @@ from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.any_model import LogitsModel
 from bilt_mm.inference.console import tell, tracked, warn
 from bilt_mm.inference.results import Result
-from bilt_mm.pictures.splitting import group_ids
+from bilt_mm.photos.splitting import group_ids
 from bilt_mm.review.doubts import Doubts, answer_doubts, label_doubts
 from bilt_mm.review.features import features_of
 from bilt_mm.review.probe import folds_of, held_out_probabilities

@@ -13,7 +13,7 @@ from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.inference.console import warn
 from bilt_mm.inference.sources import list_images
-from bilt_mm.pictures.survey import describe_problems, survey
+from bilt_mm.photos.survey import describe_problems, survey
 
 MAX_PICTURES = 1_000_000
 

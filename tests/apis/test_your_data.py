@@ -18,7 +18,7 @@ from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
 from bilt_mm.engine.lookup import sections
 from bilt_mm.hierarchy.labels import Labels
-from bilt_mm.pictures.splitting import group_exceptions, group_ids, is_held_out
+from bilt_mm.photos.splitting import group_exceptions, group_ids, is_held_out
 
 PATHS = [("bird", "tit", "great tit"), ("bird", "tit", "coal tit"), ("mammal", "deer", "roe deer")]
 NAMES = [path[-1] for path in PATHS]

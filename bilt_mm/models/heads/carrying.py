@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.hierarchy.describe import printable
+from bilt_mm.messages import printable
 
 _NAMED = 5
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.readers.folders import is_junk
-from bilt_mm.pictures.listing import picture_names
+from bilt_mm.photos.listing import picture_names
 
 _SPLIT = re.compile(
     r"(?P<before>.*?)(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validation|validate|dev|eval|evaluation)"

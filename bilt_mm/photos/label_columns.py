@@ -12,8 +12,8 @@ from bilt_mm.hierarchy.readers import headings
 from bilt_mm.hierarchy.readers.cells import Row, cell, find_delimiter, iter_rows
 from bilt_mm.hierarchy.readers.rank_order import Grid
 from bilt_mm.hierarchy.readers.source import COMMENT, Source
-from bilt_mm.pictures.layout import split_named
-from bilt_mm.pictures.naming import PictureIndex, has_picture_suffix
+from bilt_mm.photos.layout import split_named
+from bilt_mm.photos.naming import PictureIndex, has_picture_suffix
 
 Column = str | int
 _SAMPLED_ROWS, _TITLE_ROWS = 20_000, 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.readers.folders import is_junk
-from bilt_mm.pictures.decoding import picture_suffixes
+from bilt_mm.photos.decoding import picture_suffixes
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 """The usual ones. Splits by position count only these, so that they never shift as more formats are read."""

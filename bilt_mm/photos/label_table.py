@@ -14,10 +14,10 @@ from bilt_mm.hierarchy.matching import simplified
 from bilt_mm.hierarchy.readers.cells import cell
 from bilt_mm.hierarchy.readers.doubts import Doubt
 from bilt_mm.hierarchy.readers.source import Source
-from bilt_mm.pictures.coco import Entry, read_coco
-from bilt_mm.pictures.label_columns import Column, find_columns, rows_of, split_of
-from bilt_mm.pictures.naming import PictureIndex
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
+from bilt_mm.photos.coco import Entry, read_coco
+from bilt_mm.photos.label_columns import Column, find_columns, rows_of, split_of
+from bilt_mm.photos.naming import PictureIndex
 
 MAX_ROWS = 20_000_000
 _NAMED = 5

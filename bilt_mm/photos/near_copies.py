@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bilt_mm.pictures.decoding import open_picture
+from bilt_mm.photos.decoding import open_picture
 
 NOTICEABLE_SHARE = 0.2
 """Among unrelated pictures, a few in a hundred look like near-copies."""

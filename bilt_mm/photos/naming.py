@@ -4,8 +4,8 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from bilt_mm.pictures.decoding import picture_suffixes
-from bilt_mm.pictures.listing import picture_names
+from bilt_mm.photos.decoding import picture_suffixes
+from bilt_mm.photos.listing import picture_names
 
 
 class PictureIndex:

@@ -17,8 +17,8 @@ import numpy as np
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from bilt_mm.pictures.decoding import problem_with
-from bilt_mm.text import escaped
+from bilt_mm.messages import escaped
+from bilt_mm.photos.decoding import problem_with
 
 _FILES_AT_ONCE = 256
 _MOST_THREADS = 16

@@ -20,8 +20,8 @@ from bilt_mm.datasets import NestedFolderDataset
 from bilt_mm.engine.checkpoints import read_checkpoint
 from bilt_mm.engine.image_record import image_record, recorded_images
 from bilt_mm.errors import InputError
-from bilt_mm.pictures.splitting import draws, exceptions, is_held_out
-from bilt_mm.pictures.survey import content_id, survey
+from bilt_mm.photos.splitting import draws, exceptions, is_held_out
+from bilt_mm.photos.survey import content_id, survey
 
 TREE = dict(paths=PATHS)
 TINY = {"model.backbone": dict(_delete_=True, type="SmallConvNet", widths=[8], depths=[1]), "model.head.in_channels": 8}

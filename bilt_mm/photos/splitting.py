@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bilt_mm.errors import InputError
-from bilt_mm.pictures.survey import content_id
+from bilt_mm.photos.survey import content_id
 
 # Costs for a class: to have nothing held out; to keep no group for a later split; to keep none for training.
 _UNTESTED, _SPENT, _UNTRAINED = 0.15, 0.2, 1e6

@@ -1,0 +1,88 @@
+"""The one way to tell the user something beside a result, and users' text made safe to show.
+
+Results go to the standard output, and only the command line prints them. All else comes through :func:`tell`,
+:func:`warn` or :func:`progress`, from the first rank alone. A run copies the first two into its log.
+"""
+
+import logging
+import os
+import sys
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+LOG = logging.getLogger("bilt_mm")
+LOG.addHandler(logging.NullHandler())
+LOG.setLevel(logging.INFO)
+LOG.propagate = False
+# Control codes, invisible formatting such as right-to-left overrides, surrogates and line separators.
+_UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+_NAME_WIDTH = 100
+
+
+def tell(text: str) -> None:
+    """Say what is going on, on the standard error."""
+    if is_first_rank():
+        LOG.info(text := _safe_lines(text))
+        print(text, file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    """Raise a ``UserWarning``, which the command line prints as one line."""
+    if is_first_rank():
+        LOG.warning(text := _safe_lines(text))
+        # The line of our code that noticed would tell the user nothing.
+        warnings.warn_explicit(text, UserWarning, "bilt_mm", 0)
+
+
+@contextmanager
+def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """A bar, if the standard error is a terminal. Yields the function that advances it."""
+    console = Console(stderr=True)
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not (console.is_terminal and is_first_rank()),
+    ) as bar:
+        task = bar.add_task(description, total=total, completed=done)
+        yield lambda steps: bar.advance(task, steps)
+
+
+def is_first_rank() -> bool:
+    """Whether this process is alone, or the first of several."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def escaped(text: str) -> str:
+    """``text`` at its full length, with control codes spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in _UNPRINTABLE else char for char in text)
+
+
+def printable(name: str) -> str:
+    """A name that is safe to print on a terminal, and of bounded length."""
+    return escaped(name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "...")
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    """``1 class``, ``1,200 classes``. The plural ends in s, unless it is given."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """``a, b, c and 7 more``."""
+    everything: Sequence[str] = list(names)
+    more = f" and {len(everything) - most:,} more" if len(everything) > most else ""
+    return ", ".join(map(printable, everything[:most])) + more
+
+
+def _safe_lines(text: str) -> str:
+    return "\n".join(map(escaped, text.split("\n")))

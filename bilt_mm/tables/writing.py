@@ -1,0 +1,74 @@
+"""Rows as CSV, as aligned text or as Markdown. Users' text stays text in each."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from rich.cells import cell_len
+
+from bilt_mm.files import atomic_path
+from bilt_mm.messages import escaped
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+# An underscore within a word is no markup.
+_MARKUP = re.compile(r"[\\`*|<>\[\]&$~]|\b_|_\b")
+
+
+def csv_line(cells: Sequence[Any]) -> str:
+    """A row of text and numbers, in which no text can become a formula."""
+    line = io.StringIO()
+    # All text is quoted, since a spreadsheet may also split at semicolons.
+    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="")
+    writer.writerow(_inert(cell) if isinstance(cell, str) else round(cell, 6) for cell in cells)
+    return line.getvalue()
+
+
+def write_csv(path: str | os.PathLike[str], rows: Iterable[Sequence[Any]], keep_earlier: bool = False) -> None:
+    """Write rows as :func:`csv_line` does, in UTF-8 and atomically."""
+    with atomic_path(path, keep_earlier) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.writelines(f"{csv_line(row)}\n" for row in rows)
+
+
+def table_lines(
+    header: Sequence[str] | None,
+    rows: Iterable[Sequence[str]],
+    text_columns: int = 1,
+    markdown: bool = False,
+    widths: Sequence[int] | None = None,
+) -> Iterator[str]:
+    """A table for a person to read.
+
+    Args:
+        header: The headings, if any.
+        rows: The cells.
+        text_columns: So many columns are set to the left. The others hold figures, and are set to the right.
+        markdown: Write Markdown, whose columns need no padding.
+        widths: The width of each column, so that rows can be written as they come.
+    """
+    table: Iterable[Sequence[str]] = (list(map(escaped, row)) for row in chain([header] if header else [], rows))
+    if markdown:
+        for number, row in enumerate(table):
+            yield "| " + " | ".join(_MARKUP.sub(r"\\\g<0>", text) for text in row) + " |"
+            if number == 0:
+                yield "| " + " | ".join("---" if at < text_columns else "--:" for at in range(len(row))) + " |"
+        return
+    if widths is None:
+        table = list(table)
+        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        gaps = (" " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+        cells = zip(row, gaps, strict=True)
+        yield "  ".join(
+            text + gap if at < text_columns else gap + text for at, (text, gap) in enumerate(cells)
+        ).rstrip()
+
+
+def _inert(text: str) -> str:
+    """``text``, behind an apostrophe if it starts like a formula, even with a full-width sign."""
+    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(_FORMULA_STARTS)
+    return "'" * is_formula + escaped(text)
