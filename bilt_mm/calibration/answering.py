@@ -9,7 +9,7 @@ from torch import Tensor
 from bilt_mm.calibration.decider import Answers, Decider, shifted
 from bilt_mm.calibration.softmax_climbing import SoftmaxEstimator
 from bilt_mm.functional.cautions import climbing_cautions
-from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.score_columns import to_tree_order
 from bilt_mm.hierarchy import Hierarchy
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bilt_mm.calibration.estimator import Estimator
 from bilt_mm.calibration.seen import as_kept
 from bilt_mm.functional.cautions import answer_steps, leaf_thresholds
-from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.score_columns import to_tree_order
 
 Rule = Callable[[Tensor, Tensor], Tensor]
 """From candidates' posteriors and sIG to their cautions; see ``bilt_mm.functional.cautions``."""

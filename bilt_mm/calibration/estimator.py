@@ -1,5 +1,8 @@
 """The part in which the methods differ: from logits to candidate answers and their posteriors."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor, nn
 
 from bilt_mm.functional.rings import Rings
@@ -47,3 +50,27 @@ class Estimator(nn.Module):
     def path_through(self, answers: Tensor, logits: Tensor, nodes: Tensor, posteriors: Tensor) -> tuple[Tensor, Tensor]:
         """A path (N, R) through each answer, with its posteriors: the candidates, if they form one."""
         return nodes, posteriors
+
+
+def minimise(loss: Callable[..., Tensor], *initial: Tensor, steps: int, tolerance: float = 1e-6) -> list[Tensor]:
+    """The tensors that minimise ``loss(*tensors)``, by L-BFGS to a gradient of ``tolerance`` or for ``steps``."""
+    tensors = [tensor.clone().requires_grad_() for tensor in initial]
+    optimiser = torch.optim.LBFGS(
+        tensors,
+        max_iter=steps,
+        tolerance_grad=tolerance,
+        tolerance_change=1e-12,
+        history_size=20,
+        line_search_fn="strong_wolfe",
+    )
+
+    def closure() -> Tensor:
+        optimiser.zero_grad()
+        value = loss(*tensors)
+        value.backward()
+        return value.detach()
+
+    # The optimiser turns gradients on for the closure, but autocast would round the loss.
+    with torch.autocast("cpu", enabled=False):
+        optimiser.step(closure)
+    return [tensor.detach() for tensor in tensors]

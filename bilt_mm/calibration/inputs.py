@@ -11,8 +11,8 @@ from torch import Tensor
 
 from bilt_mm.calibration.seen import class_numbers
 from bilt_mm.errors import CalibrationError
-from bilt_mm.functional.columns import to_tree_order
 from bilt_mm.functional.conformal import classes_needed
+from bilt_mm.functional.score_columns import to_tree_order
 from bilt_mm.hierarchy import ClassKey, Hierarchy, match_classes
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import candidates

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from bilt_mm.calibration.inputs import Array, Columns, LabelArray, checked_indices, checked_logits
 from bilt_mm.functional.fallback_scores import fallback_scores
-from bilt_mm.functional.lca import lca_scores, ranked_columns, recall_scores
+from bilt_mm.functional.lca import lca_scores, recall_scores
+from bilt_mm.functional.score_columns import ranked_columns
 from bilt_mm.hierarchy import ClassKey, HierarchySpec, as_hierarchy
 
 

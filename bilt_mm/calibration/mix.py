@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bilt_mm.calibration.decider import Answers
+from bilt_mm.calibration.estimator import minimise
 from bilt_mm.calibration.seen import Seen, as_kept
-from bilt_mm.functional.minimise import minimise
 
 # In pictures for each class: how strongly the estimate is pulled towards the calibration's mix.
 _PULLS = (2.0, 0.5, 0.1)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.calibration.estimator import Estimator, Summary, minimise
 from bilt_mm.errors import CalibrationError
-from bilt_mm.functional.minimise import minimise
 from bilt_mm.functional.rings import TINY, centred, running_posteriors
 from bilt_mm.hierarchy import Hierarchy
 

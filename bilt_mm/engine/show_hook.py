@@ -15,7 +15,7 @@ from mmpretrain.structures import DataSample
 from bilt_mm.datasets.safeguards import STANDS_IN_FOR
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
 from bilt_mm.files import atomic_path
-from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.score_columns import to_tree_order
 
 
 @HOOKS.register_module()

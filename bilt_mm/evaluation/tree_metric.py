@@ -9,8 +9,7 @@ from torch import Tensor
 
 from bilt_mm.calibration.answering import Decided, decide, outputs_of
 from bilt_mm.errors import ClassMatchError, InputError
-from bilt_mm.functional.columns import to_tree_order
-from bilt_mm.functional.lca import ranked_columns
+from bilt_mm.functional.score_columns import ranked_columns, to_tree_order
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE

@@ -1,15 +1,36 @@
-"""The BiLT + AIGDL objective of one level (Lu, Xu, Bao, Yang and Huang, AAAI 2025).
+"""The BiLT + AIGDL objective of one level (Lu, Xu, Bao, Yang and Huang, AAAI 2025), and its matrix D~ = β·Δ − D.
+
+Δ is a learned matrix W with its diagonal zeroed and each row scaled to unit length. An *affinity* holds D~, dense or
+in factors. It is made once per step, or once per evaluation, and then serves both the scores and the soft targets.
 
 The paper prints its losses without the minus sign, and p_k for p_j in the risk. This is what its code does.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bilt_mm.functional.affinity import Affinity
+from bilt_mm.functional.distance import distance_product, distance_rows
+
+# A row shorter than this counts as zero. The only row of a level with one class always is.
+_TINY_NORM = 1e-12
+
+
+class Affinity(Protocol):
+    """What the loss and the decision need of D~, which has shape (C, C)."""
+
+    def scores(self, probabilities: Tensor, detach_in_delta: bool = False) -> Tensor:
+        """s_k = Σ_j D~[k, j]·p_j, shape (B, C). ``detach_in_delta`` stops the gradient to p through Δ."""
+
+    def rows(self, labels: Tensor) -> Tensor:
+        """A fresh copy of ``D~[labels]``, shape (B, C), without gradient."""
+
+    def mixed_neighbours(self, weights: Tensor, gamma: float) -> Tensor:
+        """Σ_y weights[b, y]·softmax(γ·D~[y, :]), shape (B, C), without gradient."""
 
 
 def level_weight(level: int, depth: int, alpha: float) -> float:
@@ -59,3 +80,107 @@ def level_loss(
     scores = affinity.scores(log_probabilities.exp(), detach_in_delta)
     risk = F.cross_entropy(scores, soft_targets(affinity, target, epsilon, gamma), reduction="sum")
     return (flat + risk) / len(logits)
+
+
+class DenseAffinity:
+    """D~ as a matrix, from ``distances`` D and ``weight`` W, both (C, C). Without W, D~ = −D."""
+
+    def __init__(self, distances: Tensor, weight: Tensor | None, beta: float) -> None:
+        self.distances = distances
+        self.matrix = -distances if weight is None else _NormaliseAndSubtract.apply(weight, distances, beta)
+
+    def scores(self, probabilities: Tensor, detach_in_delta: bool = False) -> Tensor:
+        if not detach_in_delta:
+            return probabilities @ self.matrix.T
+        fixed = probabilities.detach()
+        return fixed @ self.matrix.T - (probabilities - fixed) @ self.distances
+
+    def rows(self, labels: Tensor) -> Tensor:
+        return self.matrix.detach().index_select(0, labels)
+
+    def mixed_neighbours(self, weights: Tensor, gamma: float) -> Tensor:
+        return weights @ (gamma * self.matrix.detach()).softmax(dim=1)
+
+
+class FactoredAffinity:
+    """D~ with W = U·Vᵀ and D read off the tree, so that nothing has shape (C, C).
+
+    Row i of W without its diagonal has squared length u_iᵀ(VᵀV)u_i − (u_i·v_i)², so Δ is exact.
+
+    Args:
+        parents: The levels down to this one; see :mod:`bilt_mm.functional.distance`.
+        factors: U and V, each (C, r). Without them, D~ = −D.
+        beta: β.
+        dtype: The type to compute in.
+        labels_per_image: The most classes that have any weight in one row of a soft target, if that is known.
+            Finding out waits for the device.
+    """
+
+    def __init__(
+        self,
+        parents: Sequence[Tensor],
+        factors: tuple[Tensor, Tensor] | None,
+        beta: float,
+        dtype: torch.dtype,
+        labels_per_image: int | None = None,
+    ) -> None:
+        self.labels_per_image = labels_per_image
+        self.parents = parents
+        self.dtype = dtype
+        self.delta: tuple[Tensor, Tensor, Tensor] | None = None
+        if factors is not None:
+            left, right = factors
+            diagonal = (left * right).sum(dim=1)
+            squared_norms = (left @ (right.T @ right) * left).sum(dim=1) - diagonal.square()
+            scale = beta * squared_norms.clamp_min(_TINY_NORM**2).rsqrt()
+            self.delta = (left * scale[:, None], right, diagonal * scale)
+
+    def scores(self, probabilities: Tensor, detach_in_delta: bool = False) -> Tensor:
+        risk = distance_product(probabilities, self.parents)
+        if self.delta is None:
+            return -risk
+        left, right, diagonal = self.delta
+        weights = probabilities.detach() if detach_in_delta else probabilities
+        return torch.addmm(torch.addcmul(risk, weights, diagonal), weights @ right, left.T, beta=-1)
+
+    def rows(self, labels: Tensor) -> Tensor:
+        distances = distance_rows(labels, self.parents, self.dtype)
+        if self.delta is None:
+            return distances.neg_()
+        left, right, _ = (part.detach() for part in self.delta)
+        return distances.addmm_(left[labels], right.T, beta=-1).scatter_(1, labels[:, None], 0.0)
+
+    def mixed_neighbours(self, weights: Tensor, gamma: float) -> Tensor:
+        mixed = torch.zeros_like(weights)
+        # Mixup and CutMix weigh two classes per sample, so only those rows are made.
+        count = self.labels_per_image or int((weights != 0).sum(dim=1).max())
+        heaviest = weights.topk(min(count, weights.shape[1]), dim=1)
+        for weight, labels in zip(heaviest.values.T, heaviest.indices.T, strict=True):
+            mixed.addcmul_(self.rows(labels).mul_(gamma).softmax(dim=1), weight[:, None])
+        return mixed
+
+
+class _NormaliseAndSubtract(torch.autograd.Function):
+    """β·Δ − D. Autograd would allocate a C × C tensor for each of its steps; this allocates one each way.
+
+    With w a row of W without its diagonal and g that row's gradient, ∂w = β·(g − w·(g·w)/|w|²)/|w|.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, distances: Tensor, beta: float) -> Tensor:
+        matrix = weight.clone()
+        matrix.diagonal().zero_()
+        norms = torch.linalg.vector_norm(matrix, dim=1, keepdim=True).clamp_min(_TINY_NORM)
+        ctx.save_for_backward(weight, norms)
+        ctx.beta = beta
+        return matrix.mul_(beta / norms).sub_(distances)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        weight, norms = ctx.saved_tensors
+        result = gradients[0] * weight
+        result.diagonal().zero_()
+        along_row = result.sum(dim=1, keepdim=True) / norms.square()
+        result.copy_(gradients[0]).addcmul_(weight, along_row, value=-1).mul_(ctx.beta / norms)
+        result.diagonal().zero_()
+        return result, None, None

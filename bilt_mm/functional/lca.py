@@ -67,10 +67,5 @@ def recall_scores(
     return {name: float(recall[members].mean()) for name, members in groups.items() if members.any()}
 
 
-def ranked_columns(scores: Tensor, k: int) -> Tensor:
-    """The k best columns of (N, K), best first. topk breaks ties in its own way, and the first must be the argmax."""
-    return scores.scatter(1, scores.argmax(dim=1, keepdim=True), torch.inf).topk(k, dim=1).indices
-
-
 def _percent(flags: Tensor) -> float:
     return 100 * int(flags.sum()) / max(len(flags), 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bilt_mm.calibration.answering import Answerer, softmax_sums
 from bilt_mm.errors import InputError
-from bilt_mm.functional.affinity import Affinity
+from bilt_mm.functional.aigdl import Affinity
 from bilt_mm.inference.trained import TrainedModel
 from bilt_mm.models import LogitsTreeHead
 from bilt_mm.models.heads.level_head import LevelHead

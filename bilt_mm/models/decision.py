@@ -11,7 +11,7 @@ from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError
-from bilt_mm.functional.columns import to_tree_order
+from bilt_mm.functional.score_columns import to_tree_order
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.decision_rules import DecisionRule

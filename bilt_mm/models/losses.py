@@ -6,8 +6,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from bilt_mm.errors import require_number
-from bilt_mm.functional.affinity import Affinity
-from bilt_mm.functional.aigdl import level_loss, level_weight
+from bilt_mm.functional.aigdl import Affinity, level_loss, level_weight
 
 
 @MODELS.register_module()

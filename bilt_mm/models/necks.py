@@ -7,7 +7,7 @@ from mmengine.model import BaseModule
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
-from bilt_mm.functional.ranks import on_all_ranks_rows
+from bilt_mm.functional.all_gather import on_all_ranks_rows
 
 
 @MODELS.register_module()

@@ -12,7 +12,7 @@ from trees import level_classes, plain_distance, random_paths
 
 from bilt_mm import Hierarchy
 from bilt_mm.errors import ClassMatchError, InputError
-from bilt_mm.functional.baselines import frame_cosines
+from bilt_mm.functional.baseline_losses import frame_cosines
 
 WIDTH = 10
 HEADS = {

@@ -12,8 +12,7 @@ from trees import level_classes, plain_distance, random_paths, random_tree
 
 from bilt_mm import AIGDLLoss, Hierarchy, LogitsTreeHead
 from bilt_mm.errors import CheckpointError, InputError
-from bilt_mm.functional.affinity import DenseAffinity
-from bilt_mm.functional.aigdl import soft_targets
+from bilt_mm.functional.aigdl import DenseAffinity, soft_targets
 
 WIDTH = 5
 LOSS = dict(type="AIGDLLoss", alpha=0.7, beta=0.6, epsilon=0.3, gamma=0.9)

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
-from bilt_mm.functional.baselines import level_inconsistency, margin_shortfall, weight_misalignment
+from bilt_mm.functional.baseline_losses import level_inconsistency, margin_shortfall, weight_misalignment
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 
@@ -20,7 +20,8 @@ class HAFHead(LevelHead):
     """z^h = Ŵ^h·f + b^h with rows of unit length, behind a :class:`MaxPoolProjectionNeck`.
 
     The loss adds four terms: cross-entropy at the leaves, the levels' consistency, the geometry of their
-    weights, and a margin between images of different coarse classes. See :mod:`bilt_mm.functional.baselines`.
+    weights, and a margin between images of different coarse classes. See
+    :mod:`bilt_mm.functional.baseline_losses`.
 
     Args:
         in_channels: The width of the features.

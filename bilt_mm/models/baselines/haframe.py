@@ -7,7 +7,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
-from bilt_mm.functional.baselines import cosine_misfit, frame_cosines, random_frame
+from bilt_mm.functional.baseline_losses import cosine_misfit, frame_cosines, random_frame
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 

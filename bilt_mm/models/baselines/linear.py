@@ -8,7 +8,7 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError, require_number
-from bilt_mm.functional.baselines import hierarchical_cross_entropy, soft_label_divergence
+from bilt_mm.functional.baseline_losses import hierarchical_cross_entropy, soft_label_divergence
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 

@@ -12,9 +12,9 @@ from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
 from bilt_mm.errors import InputError
-from bilt_mm.functional.affinity import Affinity
+from bilt_mm.functional.aigdl import Affinity
+from bilt_mm.functional.all_gather import on_all_ranks_rows
 from bilt_mm.functional.distance import logsumexp_up
-from bilt_mm.functional.ranks import on_all_ranks_rows
 from bilt_mm.hierarchy import HierarchySpec
 from bilt_mm.models.heads.carrying import NodeMatch
 from bilt_mm.models.heads.cost import check_cost

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from bilt_mm.functional.affinity import DenseAffinity, FactoredAffinity
+from bilt_mm.functional.aigdl import DenseAffinity, FactoredAffinity
 from bilt_mm.hierarchy import Hierarchy
 
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bilt_mm.functional.affinity import FactoredAffinity
+from bilt_mm.functional.aigdl import FactoredAffinity
 from bilt_mm.functional.distance import logsumexp_up, spread_down, sum_up
 
 _SMALLEST_MIXTURE = 1e-7

@@ -1,4 +1,4 @@
-"""Putting a flat classifier's outputs into the order of a tree."""
+"""Ordering a classifier's outputs: as a tree has its leaves, or by their scores."""
 
 import torch
 from torch import Tensor
@@ -13,3 +13,8 @@ def to_tree_order(scores: Tensor, output_leaves: Tensor, num_leaves: int) -> Ten
     slots = torch.where(output_leaves < 0, num_leaves, output_leaves).to(scores.device)
     columns = slots.new_full((num_leaves + 1,), width).scatter(0, slots, torch.arange(len(slots), device=slots.device))
     return torch.nn.functional.pad(scores, (0, 1), value=-torch.inf).index_select(1, columns[:num_leaves])
+
+
+def ranked_columns(scores: Tensor, k: int) -> Tensor:
+    """The k best columns of (N, K), best first. topk breaks ties in its own way, and the first must be the argmax."""
+    return scores.scatter(1, scores.argmax(dim=1, keepdim=True), torch.inf).topk(k, dim=1).indices
