@@ -71,4 +71,4 @@ def table_lines(
 def _inert(text: str) -> str:
     """``text``, behind an apostrophe if it starts like a formula, even with a full-width sign."""
     is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(_FORMULA_STARTS)
-    return "'" * is_formula + escaped(text)
+    return f"'{escaped(text)}" if is_formula else escaped(text)
