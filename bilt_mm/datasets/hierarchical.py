@@ -101,7 +101,8 @@ class HierarchicalDataset(DatasetWrapper):
         if source.names is None:
             raise ClassMatchError("Unseen classes are told by name, and the data set has none. Give it classes=[...].")
         keys = source.names if source.tree is None else list(map(source.tree.path, source.nodes))
-        for label, (node, name) in enumerate(place_classes(self.hierarchy, keys, self._nodes, whole)):
+        placed = place_classes(self.hierarchy, keys, self._nodes, whole, refuse_slips=unseen is True)
+        for label, (node, name) in enumerate(placed):
             if name and not (unseen or drop_missing):
                 raise ClassMatchError(f"The class {name!r} is not in the tree. Give drop_missing=True or unseen=True.")
             is_kept = (unseen or not name) if isinstance(unseen, bool) else name in unseen

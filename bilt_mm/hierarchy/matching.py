@@ -6,8 +6,9 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 from bilt_mm.errors import ClassMatchError
@@ -87,6 +88,48 @@ def simplified(name: str) -> str:
 def bare(name: str) -> str:
     """The form in which two names are likely one, typed twice: ``Sea Birds.`` equals ``seabirds``."""
     return simplified(name).replace(" ", "").rstrip(".,;:")
+
+
+def typing_slips(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """For each label that is a typing slip away from one of the ``known`` names, that name.
+
+    A slip is a difference in case, accents, spacing or closing punctuation; two neighbouring letters swapped; a letter
+    more or less in a word of four or more; or another letter, but not the first, in a word of five or more.
+
+    Example:
+        >>> typing_slips(["dog.", "hog", "Parus majer", "Parus minor"], ["dog", "Parus major"])
+        {'dog.': 'dog', 'Parus majer': 'Parus major'}
+    """
+    names = dict.fromkeys(known)
+    unknown = [label for label in labels if label not in names]
+    spellings = {form: name for name in names for form in (_plain(name), bare(_plain(name)))} if unknown else {}
+    slips = {}
+    for label in unknown:
+        if meant := next(filter(None, map(spellings.get, _respellings(_plain(label)))), None):
+            slips[label] = meant
+    return slips
+
+
+def _plain(name: str) -> str:
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name))
+    return simplified(unaccented).rstrip(".,;:")
+
+
+def _respellings(text: str) -> Iterator[str]:
+    """The bare form of a label, and all that is one slip away. Numbers and Roman numerals are never slips."""
+    yield bare(text)
+    for found in re.finditer(r"\b(?![ivx]+\b)[a-z]{3,}\b", text):
+        word, before, after = found[0], text[: found.start()], text[found.end() :]
+        for at in range(len(word) + 1):
+            head, tail = word[:at], word[at:]
+            edits = [head + tail[1:2] + tail[:1] + tail[2:]]
+            # A short word with another start is another word: "ant" and "pant", "goose" and "moose".
+            if head or len(word) > 5:
+                edits += [head + letter + tail for letter in ascii_lowercase]
+                edits += [head + tail[1:]] if len(word) > 3 else []
+            if head and len(word) > 4:
+                edits += [head + letter + tail[1:] for letter in ascii_lowercase]
+            yield from (before + edit + after for edit in edits)
 
 
 class _Index:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, SupportsIndex
@@ -275,6 +277,29 @@ class Hierarchy:
         if not 0 <= index < self.num_nodes:
             raise HierarchyError(f"There is no node {index}: the nodes are 0 to {self.root}.")
         return index
+
+
+def renamed(tree: Hierarchy, names: Mapping[int, str]) -> Hierarchy:
+    """The tree with new names for some nodes, whose former names become aliases.
+
+    Siblings of one name would share a path, so each becomes "name (former name)".
+    """
+    wanted = [names.get(node, former) for node, former in enumerate(tree.names)]
+    namesakes = Counter(zip(tree.parents[:-1], wanted, strict=False))
+    final, aliases = [], {}
+    for node, (former, name) in enumerate(zip(tree.names, wanted, strict=True)):
+        clashes = name != former and namesakes[tree.parents[node], name] > 1
+        final.append(f"{name} ({former})" if clashes else name)
+        others = dict.fromkeys([former, name, *tree.aliases.get(node, ())])
+        others.pop(final[-1], None)
+        if others:
+            aliases[node] = list(others)
+    return Hierarchy(tree.parents, final, tree.num_classes, aliases, tree.level_names)
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A sort key under which 2 comes before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 class _Trie:
