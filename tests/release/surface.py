@@ -1,91 +1,139 @@
-"""What programs, configs and scripts can be written against, as plain data."""
+"""What a release's manual lets programs, configs and scripts be written against, as plain data.
+
+    python tests/release/surface.py CHECKOUT > tests/release/version_N/surface.json
+
+Run it with the release in CHECKOUT installed.
+"""
 
 import argparse
-import ast
-import importlib
+import contextlib
+import hashlib
 import inspect
+import json
 import pkgutil
+import re
+import sys
+from functools import cached_property
+from pathlib import Path
+from unittest import mock
 
 import mmpretrain.registry
 
-import bilt_mm
-from bilt_mm.apis.configs import shipped_configs
-from bilt_mm.cli import COMMANDS
+from bilt_mm.apis import load_config
+from bilt_mm.cli import main
 
-REGISTRIES = ("MODELS", "DATASETS", "TRANSFORMS", "METRICS", "HOOKS", "OPTIM_WRAPPERS")
-
-
-def names():
-    """By module: each name without an underscore that it defines or exports, with its arguments and members."""
-    found = [info.name for info in pkgutil.walk_packages(bilt_mm.__path__, "bilt_mm.") if "__" not in info.name]
-    modules = map(importlib.import_module, ["bilt_mm", *found])
-    return {module.__name__: {name: _described(getattr(module, name)) for name in _own(module)} for module in modules}
+REGISTRIES = ("MODELS", "DATASETS", "DATA_SAMPLERS", "TRANSFORMS", "METRICS", "HOOKS", "OPTIM_WRAPPERS")
 
 
-def arguments(function):
-    """Name, kind and default of each parameter. A default that is not plain data is "..."."""
-    parameters = inspect.signature(function).parameters.values()
-    return [[parameter.name, parameter.kind.name, _default(parameter)] for parameter in parameters]
-
-
-def flags(commands=COMMANDS):
-    """By command: the nargs and choices of each flag, and of each positional argument under its position."""
+def arguments(value):
+    """Each parameter in order: whether it goes by position, and its default. One that is not plain data is "..."."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+        return {}
     found = {}
-    for command in commands:
-        parser = argparse.ArgumentParser()
-        importlib.import_module(f"bilt_mm.cli.{command.replace('-', '_')}").add_arguments(parser)
-        positionals = [action for action in parser._actions if not action.option_strings]
-        found[command] = {
-            flag: {"nargs": action.nargs, "choices": action.choices and list(action.choices)}
-            for action in parser._actions
-            for flag in action.option_strings or [str(positionals.index(action))]
-        }
+    for name, parameter in inspect.signature(value).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or name == "self":
+            continue
+        found[name] = {"positional": parameter.kind is not parameter.KEYWORD_ONLY}
+        if parameter.default is not parameter.empty:
+            is_plain = isinstance(parameter.default, int | float | str | tuple | None)
+            found[name]["default"] = repr(parameter.default) if is_plain else "..."
     return found
 
 
-def registered():
-    """The types that a config can name, and the configs that it can inherit."""
-    types = {
-        registry: sorted(
-            name
+def flags(command):
+    """The nargs and choices of each flag that a command's help lists, and of each positional under its position."""
+    actions = [action for action in _parser_behind_help(command)._actions if action.help != argparse.SUPPRESS]
+    positionals = [action for action in actions if not action.option_strings]
+    return {
+        flag: {"nargs": action.nargs, "choices": action.choices and list(action.choices)}
+        for action in actions
+        for flag in action.option_strings or [str(positionals.index(action))]
+    }
+
+
+def registered(registry, name):
+    return getattr(mmpretrain.registry, registry).get(name)
+
+
+def settings_digest(name):
+    """Stands for all the settings of a shipped config."""
+    return hashlib.sha256(json.dumps(load_config(name).to_dict(), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _parser_behind_help(*command):
+    with mock.patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help:
+        with contextlib.suppress(SystemExit):
+            main([*command, "--help"])
+        return print_help.call_args.args[0]
+
+
+def _python_names(manual):
+    """What the examples import, what the text names by its path or by its module, and what the reference lists."""
+    found = set()
+    for module, names in re.findall(r"^from (bilt_mm[\w.]*) import (.+)", manual, re.MULTILINE):
+        found |= {f"{module}.{name}" for name in names.split(", ")}
+    quoted = set(re.findall(r'[`"](\w+)[`"(]', manual)) | set(re.findall(r"^::: .*\.(\w+)$", manual, re.MULTILINE))
+    for path in re.findall(r"(?:`|= )(bilt_mm(?:\.\w+)+)", manual):
+        value = pkgutil.resolve_name(path)
+        if inspect.ismodule(value):
+            found |= {f"{path}.{name}" for name in _documented(value) if name in quoted}
+        else:
+            found.add(path)
+    for section in manual.split("\n## "):
+        if "imported from" in section:
+            continue
+        for path, pattern in re.findall(r'^::: (.+)(?:\n .*filters: \["(.+)"\])?', section, re.MULTILINE):
+            found |= {name for name in _with_members(path) if re.search(pattern, name)}
+    return sorted(found)
+
+
+def _with_members(path):
+    value = pkgutil.resolve_name(path)
+    found = set() if inspect.ismodule(value) else {path}
+    if inspect.ismodule(value) or inspect.isclass(value):
+        found = found.union(*(_with_members(f"{path}.{name}") for name in _documented(value)))
+    return found
+
+
+def _documented(owner):
+    """The members of a module or a class that the reference shows: its own, with a docstring."""
+    if hasattr(owner, "__all__"):
+        return owner.__all__
+    module = owner.__name__ if inspect.ismodule(owner) else owner.__module__
+    found = []
+    for name in vars(owner):
+        value = getattr(owner, name, None)
+        is_own = isinstance(value, property | cached_property) or getattr(value, "__module__", None) == module
+        if is_own and value.__doc__ and not name.startswith("_"):
+            found.append(name)
+    return found
+
+
+def _types(text):
+    """By registry: our types that occur in ``text``, with their arguments."""
+    words = set(re.findall(r"\w+", text))
+    return {
+        registry: {
+            name: arguments(kind)
             for name, kind in getattr(mmpretrain.registry, registry).module_dict.items()
-            if getattr(kind, "__module__", "").startswith("bilt_mm.") and "benchmark.runs" not in kind.__module__
-        )
+            if name in words and getattr(kind, "__module__", "").startswith("bilt_mm.")
+        }
         for registry in REGISTRIES
     }
-    folder = shipped_configs()
-    return {**types, "configs": sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.py"))}
 
 
-def _own(module):
-    own = list(getattr(module, "__all__", []))
-    for statement in ast.parse(inspect.getsource(module)).body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            own.append(statement.name)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign):
-            targets = getattr(statement, "targets", None) or [statement.target]
-            own += [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
-    return [name for name in own if name == "__version__" or not name.startswith("_")]
+def _surface(checkout):
+    manual = "\n## ".join(page.read_text("utf-8") for page in [checkout / "README.md", *checkout.glob("docs/*.md")])
+    configs = sorted(checkout.glob("configs/**/*.py"))
+    names = [path.relative_to(checkout / "configs").with_suffix("").as_posix() for path in configs]
+    return {
+        "names": {path: arguments(pkgutil.resolve_name(path)) for path in _python_names(manual)},
+        # The manual's page of commands is their help.
+        "flags": {command: flags(command) for command in _parser_behind_help()._actions[-1].choices},
+        "types": _types(manual + "".join(path.read_text("utf-8") for path in configs)),
+        "configs": {name: settings_digest(name) for name in names if not name.startswith("_base_")},
+    }
 
 
-def _described(value):
-    if not getattr(value, "__module__", "").startswith("bilt_mm"):
-        return {}
-    if inspect.isfunction(value):
-        return {"arguments": arguments(value)}
-    if not inspect.isclass(value):
-        return {}
-    ours = [base for base in value.__mro__ if base.__module__.startswith("bilt_mm")]
-    members = {name for base in ours for name in vars(base) if name in ("__init__", "__call__") or name[0] != "_"}
-    return {"members": {name: _described_member(getattr(value, name)) for name in sorted(members)}}
-
-
-def _described_member(member):
-    is_ours = inspect.isroutine(member) and (getattr(member, "__module__", "") or "").startswith("bilt_mm")
-    return {"arguments": arguments(member)} if is_ours else {}
-
-
-def _default(parameter):
-    if parameter.default is parameter.empty:
-        return None
-    return repr(parameter.default) if isinstance(parameter.default, int | float | str | tuple | None) else "..."
+if __name__ == "__main__":
+    print(json.dumps(_surface(Path(sys.argv[1]))))
