@@ -5,6 +5,7 @@ model = dict(
     type="ImageClassifier",
     backbone=dict(type="SmallConvNet", widths=(24, 48, 96, 192), depths=(1, 1, 1, 1), pool_before_norm=True),
     neck=dict(type="MaxPoolProjectionNeck", in_channels=192, out_channels=600),
+    head=dict(in_channels=600, hierarchy=_base_.hierarchy),
 )
 # So short a run does not overfit enough to gain from random crops.
 train_dataloader = dict(

@@ -1,12 +1,3 @@
-# BiLT with the paper's settings. The three switches are spelt out so that they can be varied.
-_base_ = "../_base_/study_aircraft.py"
+_base_ = ["../_base_/study_aircraft.py", "../_base_/methods/bilt.py"]
 
-model = dict(
-    head=dict(
-        type="LogitsTreeHead",
-        in_channels=600,
-        hierarchy=_base_.hierarchy,
-        coarse_levels="chain",
-        loss=dict(type="AIGDLLoss", alpha=1.0, beta=0.5, epsilon=0.3, gamma=0.7, use_delta=True, use_smoothing=True),
-    )
-)
+model = dict(head=_base_.pop("head"))

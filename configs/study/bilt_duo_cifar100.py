@@ -1,7 +1,3 @@
-# BiLT-Duo: BiLT, with HiE's second network, and then the risk. `bilt-mm compare` trains both networks.
-_base_ = "bilt_cifar100.py"
+_base_ = ["bilt_cifar100.py", "../_base_/methods/duo.py"]
 
-decision_rule = [
-    dict(type="HiERule", config="study/hie_parents_cifar100", checkpoint="work_dirs/hie_parents_cifar100"),
-    dict(type="CRMRule"),
-]
+_base_.decision_rule[0].update(config="study/hie_parents_cifar100", checkpoint="work_dirs/hie_parents_cifar100")

@@ -1,4 +1,4 @@
-# Cross-entropy, with MMPretrain's own head.
-_base_ = "../_base_/study_grocery.py"
+_base_ = ["../_base_/study_grocery.py", "../_base_/methods/ce.py"]
 
-model = dict(head=dict(type="LinearClsHead", in_channels=512, num_classes=81, init_cfg=None))
+del _base_.model.head.hierarchy
+model = dict(head=dict(_base_.pop("head"), num_classes=81))

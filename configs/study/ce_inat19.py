@@ -1,4 +1,4 @@
-# Cross-entropy, with MMPretrain's own head.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/ce.py"]
 
-model = dict(head=dict(_delete_=True, type="LinearClsHead", in_channels=600, num_classes=1010, init_cfg=None))
+del _base_.model.head.hierarchy
+model = dict(head=dict(_base_.pop("head"), num_classes=1010))

@@ -1,4 +1,1 @@
-# Cross-entropy, with the leaves ranked by their risk when testing.
-_base_ = "ce_aircraft.py"
-
-decision_rule = dict(type="CRMRule")
+_base_ = ["ce_aircraft.py", "../_base_/methods/crm.py"]

@@ -1,4 +1,3 @@
-# Flamingo.
-_base_ = "../_base_/study_cifar100.py"
+_base_ = ["../_base_/study_cifar100.py", "../_base_/methods/flamingo.py"]
 
-model = dict(head=dict(type="FlamingoHead", in_channels=600, hierarchy=_base_.hierarchy))
+model = dict(head=_base_.pop("head"))

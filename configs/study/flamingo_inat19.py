@@ -1,4 +1,3 @@
-# Flamingo.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/flamingo.py"]
 
-model = dict(head=dict(_delete_=True, type="FlamingoHead", in_channels=600, hierarchy=_base_.hierarchy))
+model = dict(head=_base_.pop("head"))

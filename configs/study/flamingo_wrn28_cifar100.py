@@ -1,4 +1,3 @@
-# Flamingo.
-_base_ = "../bilt_wrn28_cifar100.py"
+_base_ = ["../_base_/study_wrn28_cifar100.py", "../_base_/methods/flamingo.py"]
 
-model = dict(head=dict(_delete_=True, type="FlamingoHead", in_channels=512, hierarchy=_base_.hierarchy))
+model = dict(head=_base_.pop("head"))

@@ -1,4 +1,4 @@
-# HAF, with its margin on the family level.
-_base_ = "../_base_/study_aircraft.py"
+_base_ = ["../_base_/study_aircraft.py", "../_base_/methods/haf.py"]
 
-model = dict(head=dict(type="HAFHead", in_channels=600, hierarchy=_base_.hierarchy, margin=3.0, margin_levels=[2]))
+# The margin applies to the families.
+model = dict(head=dict(_base_.pop("head"), margin_levels=[2]))

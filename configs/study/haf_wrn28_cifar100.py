@@ -1,4 +1,3 @@
-# HAF, with its margin on every coarse level.
-_base_ = "../bilt_wrn28_cifar100.py"
+_base_ = ["../_base_/study_wrn28_cifar100.py", "../_base_/methods/haf.py"]
 
-model = dict(head=dict(_delete_=True, type="HAFHead", in_channels=512, hierarchy=_base_.hierarchy, margin=3.0))
+model = dict(head=_base_.pop("head"))

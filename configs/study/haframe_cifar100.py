@@ -1,6 +1,3 @@
-# HAFrame, whose own transformation takes the place of the neck.
-_base_ = "../_base_/study_cifar100.py"
+_base_ = ["../_base_/study_cifar100.py", "../_base_/methods/haframe.py"]
 
-model = dict(
-    neck=None, head=dict(type="HAFrameHead", in_channels=192, hierarchy=_base_.hierarchy, alpha=0.4, gamma=2.0)
-)
+model = dict(neck=None, head=dict(_base_.pop("head"), in_channels=_base_.model.neck.in_channels, alpha=0.4, gamma=2.0))

@@ -1,7 +1,3 @@
-# HAFrame, whose own transformation takes the place of the neck.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/haframe.py"]
 
-model = dict(
-    neck=None,
-    head=dict(_delete_=True, type="HAFrameHead", in_channels=2048, hierarchy=_base_.hierarchy, alpha=0.4, gamma=5.0),
-)
+model = dict(neck=None, head=dict(_base_.pop("head"), in_channels=_base_.model.neck.in_channels, alpha=0.4, gamma=5.0))

@@ -1,7 +1,3 @@
-# HAFrame, whose own transformation takes the place of the neck.
-_base_ = "../bilt_wrn28_cifar100.py"
+_base_ = ["../_base_/study_wrn28_cifar100.py", "../_base_/methods/haframe.py"]
 
-model = dict(
-    neck=None,
-    head=dict(_delete_=True, type="HAFrameHead", in_channels=512, hierarchy=_base_.hierarchy, alpha=0.4, gamma=2.0),
-)
+model = dict(neck=None, head=dict(_base_.pop("head"), alpha=0.4, gamma=2.0))

@@ -1,5 +1,4 @@
-# HiE's second network. Its top-1 over the leaves means nothing, so the distance picks its epoch.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/hie_parents.py"]
 
-model = dict(head=dict(_delete_=True, type="ParentsHead", in_channels=600, hierarchy=_base_.hierarchy))
-default_hooks = dict(checkpoint=dict(save_best="lca/hier_dist@1", rule="less"))
+model = dict(head=_base_.pop("head"))
+default_hooks = dict(checkpoint=_base_.pop("best_epoch"))

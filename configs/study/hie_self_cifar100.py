@@ -1,4 +1,1 @@
-# HiE with one network.
-_base_ = "ce_cifar100.py"
-
-decision_rule = dict(type="HiESelfRule")
+_base_ = ["ce_cifar100.py", "../_base_/methods/hie_self.py"]

@@ -1,6 +1,3 @@
-# HiE with two networks. `bilt-mm compare` trains both; otherwise train hie_parents_tiered_imagenet before testing.
-_base_ = "ce_tiered_imagenet.py"
+_base_ = ["ce_tiered_imagenet.py", "../_base_/methods/hie.py"]
 
-decision_rule = dict(
-    type="HiERule", config="study/hie_parents_tiered_imagenet", checkpoint="work_dirs/hie_parents_tiered_imagenet"
-)
+decision_rule = dict(config="study/hie_parents_tiered_imagenet", checkpoint="work_dirs/hie_parents_tiered_imagenet")

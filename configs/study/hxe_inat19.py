@@ -1,12 +1,3 @@
-# HXE. Its weights are not normalised, which under SGD would shrink the learning rate.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/hxe.py"]
 
-model = dict(
-    head=dict(
-        _delete_=True,
-        type="LinearTreeHead",
-        in_channels=600,
-        hierarchy=_base_.hierarchy,
-        loss=dict(type="HXELoss", alpha=0.1, normalise=False),
-    )
-)
+model = dict(head=_base_.pop("head"))

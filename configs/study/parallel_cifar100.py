@@ -1,4 +1,3 @@
-# A linear classifier for every level, on the same features.
-_base_ = "../_base_/study_cifar100.py"
+_base_ = ["../_base_/study_cifar100.py", "../_base_/methods/parallel.py"]
 
-model = dict(head=dict(type="ParallelHead", in_channels=600, hierarchy=_base_.hierarchy))
+model = dict(head=_base_.pop("head"))

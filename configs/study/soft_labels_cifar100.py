@@ -1,8 +1,3 @@
-# Soft-Labels.
-_base_ = "../_base_/study_cifar100.py"
+_base_ = ["../_base_/study_cifar100.py", "../_base_/methods/soft_labels.py"]
 
-model = dict(
-    head=dict(
-        type="LinearTreeHead", in_channels=600, hierarchy=_base_.hierarchy, loss=dict(type="SoftLabelsLoss", beta=30.0)
-    )
-)
+model = dict(head=_base_.pop("head"))

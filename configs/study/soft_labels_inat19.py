@@ -1,12 +1,3 @@
-# Soft-Labels.
-_base_ = "../bilt_r50_inat19.py"
+_base_ = ["../_base_/study_inat19.py", "../_base_/methods/soft_labels.py"]
 
-model = dict(
-    head=dict(
-        _delete_=True,
-        type="LinearTreeHead",
-        in_channels=600,
-        hierarchy=_base_.hierarchy,
-        loss=dict(type="SoftLabelsLoss", beta=30.0),
-    )
-)
+model = dict(head=_base_.pop("head"))

@@ -1,0 +1,2 @@
+# The leaves are ranked by their risk when testing.
+decision_rule = dict(type="CRMRule")

@@ -1,0 +1,2 @@
+# Flamingo.
+head = dict(type="FlamingoHead")

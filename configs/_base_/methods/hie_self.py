@@ -1,0 +1,2 @@
+# HiE with one network.
+decision_rule = dict(type="HiESelfRule")

@@ -1,0 +1,4 @@
+# What every method shares on iNaturalist 2019: the backbone, the neck and the schedule of the BiLT paper.
+_base_ = ["resnet50.py", "datasets/inat19.py", "paper_schedule.py", "runtime.py"]
+
+model = dict(head=dict(hierarchy=_base_.hierarchy))
