@@ -37,7 +37,8 @@ def tests(device: str) -> dict[str, Any]:
     """The workflow for every head, half precision, and NCCL on all GPUs."""
     # The second device lives in one process, so a rehearsal has no ranks.
     files = ["tests/devices/on_device.py"]
-    files += ["tests/devices/test_ranks.py::test_ranks_train_as_one_does"] * (device == "cuda")
+    if device == "cuda":
+        files.append("tests/devices/test_ranks.py::test_ranks_train_as_one_does")
     return run(
         "pytest", "-q", "--tb=short", "--show-capture=no", "--disable-warnings", *files, BILT_MM_TEST_DEVICE=device
     )

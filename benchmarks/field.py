@@ -1,4 +1,4 @@
-"""The figures of docs/field.md and docs/review.md."""
+"""The manual's figures on unseen classes, on a site's own mix, and on finding wrong labels."""
 
 import argparse
 import importlib.util

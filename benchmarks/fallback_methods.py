@@ -17,6 +17,7 @@ from bilt_mm.calibration import GeneralizedLogitPostProcessor
 from bilt_mm.calibration.comparison import METHODS
 from bilt_mm.functional.fallback_scores import fallback_scores
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.tables import table_lines
 
 
 def random_cuts(tree: Hierarchy, args: argparse.Namespace) -> None:
@@ -39,14 +40,13 @@ def random_cuts(tree: Hierarchy, args: argparse.Namespace) -> None:
 
     top1 = (logits.argmax(dim=1) == labels).double().mean()
     print(f"{len(labels):,} samples, top-1 {top1:.3f}, {args.cuts} cuts, target {args.target}\n")
-    print("| method | accuracy | avg-sIG | less the first row's ± s.e. | worst C-Corrupt |")
-    print("|---|---:|---:|---:|---:|")
+    rows = []
     for name, (accuracy, avg_sig, corrupt) in zip(names, results.transpose(0, 2, 1), strict=True):
         gap = avg_sig - results[0, :, 1]
-        print(
-            f"| {name} | {accuracy.mean():.4f} | {avg_sig.mean():.4f} "
-            f"| {gap.mean():+.4f} ± {gap.std() / args.cuts**0.5:.4f} | {corrupt.max():.4f} |"
-        )
+        gap_text = f"{gap.mean():+.4f} ± {gap.std() / args.cuts**0.5:.4f}"
+        rows.append([name, f"{accuracy.mean():.4f}", f"{avg_sig.mean():.4f}", gap_text, f"{corrupt.max():.4f}"])
+    header = ["method", "accuracy", "avg-sIG", "less the first row's ± s.e.", "worst C-Corrupt"]
+    print("\n".join(table_lines(header, rows, markdown=True)))
 
 
 def fitting_cost(tree: Hierarchy, args: argparse.Namespace) -> None:
