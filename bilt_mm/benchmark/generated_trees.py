@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bilt_mm.benchmark.measure import interleaved
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.tables import write_csv
 
 LEVEL_SIZES = {
     100: (2, 4, 8, 20, 100),  # CIFAR-100
@@ -29,8 +30,7 @@ def generated_tree(classes: int) -> Hierarchy:
 
 def write_table(tree: Hierarchy, path: Path) -> Path:
     """Save a generated tree as a lineage table."""
-    rows = [tree.level_names, *map(tree.path, range(tree.num_classes))]
-    path.write_text("".join(",".join(row) + "\n" for row in rows))
+    write_csv(path, [tree.level_names, *map(tree.path, range(tree.num_classes))])
     return path
 
 

@@ -20,7 +20,7 @@ FEATURES, BATCH = 2048, 256
 COMPACT: dict[str, Any] = dict(delta_rank=32, hidden_width=256)
 LARGEST_EXACT, LARGEST_PLAIN = 10_000, 2_000
 # Compiled code allocates out of sight.
-_NOT_WEIGHED = ("bare products", "exact, compiled")
+_WITHOUT_PEAK = ("bare products", "exact, compiled")
 
 
 def head_steps(tree: Hierarchy, with_exact: bool = True, compiled: bool = False) -> dict[str, tuple[nn.Module, Step]]:
@@ -56,7 +56,7 @@ def head_rows(tree: Hierarchy, rounds: int, compiled: bool = False) -> list[dict
     steps = head_steps(tree, compiled=compiled)
     seconds = interleaved({name: step for name, (_, step) in steps.items()}, rounds)
     stored = {name: stored_bytes(head) for name, (head, _) in steps.items()}
-    peak = {name: stored[name] + peak_bytes(step) for name, (_, step) in steps.items() if name not in _NOT_WEIGHED}
+    peak = {name: stored[name] + peak_bytes(step) for name, (_, step) in steps.items() if name not in _WITHOUT_PEAK}
     rows = []
     for name in steps:
         row: dict[str, object] = {"classes": f"{tree.num_classes:,}", "head": name}
@@ -88,6 +88,19 @@ def growth_rows(small: Hierarchy, large: Hierarchy, rounds: int) -> list[dict[st
         }
         for name in ("linear", "compact")
     ]
+
+
+def profile_of(tree: Hierarchy, head: str, rounds: int) -> str:
+    """PyTorch's table of the operations that take the most of a head's step."""
+    steps = head_steps(tree)
+    if head not in steps:
+        return f"The {head} head is too large for {tree.num_classes:,} classes."
+    step = steps[head][1]
+    step()
+    with torch.profiler.profile() as profile:
+        for _ in range(rounds):
+            step()
+    return profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=20)
 
 
 def plain_loss(head: LogitsTreeHead, features: Tensor, labels: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Timing and weighing steps, and printing the result."""
+"""The time and the memory that a step takes."""
 
 import statistics
 import time
@@ -48,13 +48,6 @@ def peak_bytes(step: Step) -> int:
     with _LiveTensors() as live:
         step()
     return live.peak
-
-
-def markdown(rows: Sequence[Mapping[str, object]]) -> str:
-    """A table whose columns are the rows' keys."""
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [columns, ["---"] * len(columns), *([str(row.get(key, "")) for key in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _now() -> float:

@@ -17,9 +17,9 @@ from mmpretrain.structures import DataSample
 from torch import Tensor, nn
 
 from bilt_mm.apis import build_runner, calibrate, evaluate
-from bilt_mm.benchmark.heads import BATCH, COMPACT, FEATURES
+from bilt_mm.benchmark.generated_trees import write_table
+from bilt_mm.benchmark.head_costs import BATCH, COMPACT, FEATURES
 from bilt_mm.benchmark.measure import Step, interleaved, ratios
-from bilt_mm.benchmark.trees import write_table
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
 
 RESNET_BATCH, RESNET_INPUT = 32, (3, 224, 224)

@@ -2,17 +2,18 @@
 
 import argparse
 import functools
+from collections.abc import Mapping, Sequence
 
 import torch
 from mmengine.device import get_device
 from mmengine.logging import MMLogger
 
-from bilt_mm.benchmark.heads import growth_rows, head_rows, head_steps
-from bilt_mm.benchmark.measure import markdown
-from bilt_mm.benchmark.predicting import predict_rows
-from bilt_mm.benchmark.trees import LEVEL_SIZES, generated_tree, reading_row
+from bilt_mm.benchmark.generated_trees import LEVEL_SIZES, generated_tree, reading_row
+from bilt_mm.benchmark.head_costs import growth_rows, head_rows, profile_of
+from bilt_mm.benchmark.prediction_speed import predict_rows
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy import as_hierarchy
+from bilt_mm.tables import table_lines
 
 PARTS = ("heads", "growth", "resnet", "scale", "reading", "predict")
 _LARGEST_RESNET = 2_000
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     # It registers parts of its own, and needs the Unix module `resource`.
-    from bilt_mm.benchmark.runs import resnet_rows, scale_rows
+    from bilt_mm.benchmark.whole_runs import resnet_rows, scale_rows
 
     if args.rounds < 2:
         raise InputError("--rounds must be 2 or more.")
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"PyTorch {torch.__version__} on {get_device()}, {torch.get_num_threads()} threads")
     if args.profile:
         for classes in sizes:
-            print(_profile(tree_of(classes), args.profile, args.rounds))
+            print(profile_of(tree_of(classes), args.profile, args.rounds))
         return
 
     rounds = {k: args.rounds * (10 if k in small else 1) for k in sizes}
@@ -56,16 +57,11 @@ def run(args: argparse.Namespace) -> None:
     }
     for part in args.parts:
         if rows := parts[part]():
-            print(f"\n## {part}\n\n{markdown(rows)}", flush=True)
+            print(f"\n## {part}\n")
+            _print_table(rows)
 
 
-def _profile(tree: Hierarchy, head: str, rounds: int) -> str:
-    steps = head_steps(tree)
-    if head not in steps:
-        return f"The {head} head is too large for {tree.num_classes:,} classes."
-    step = steps[head][1]
-    step()
-    with torch.profiler.profile() as profile:
-        for _ in range(rounds):
-            step()
-    return profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=20)
+def _print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    cells = ([str(row.get(key, "")) for key in header] for row in rows)
+    print("\n".join(table_lines(header, cells, markdown=True)), flush=True)

@@ -11,7 +11,7 @@ from bilt_mm.cli.options import add_overlap_argument
 from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.errors import InputError
-from bilt_mm.study.plan import Values, plan_variants
+from bilt_mm.study.variants import Values, plan_variants
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     try:
-        from bilt_mm.study.conduct import conduct
+        from bilt_mm.study.estimates import summary_lines
+        from bilt_mm.study.study_run import run_study
     except ModuleNotFoundError as error:
         raise InputError(f"A comparison needs {error.name}: pip install 'bilt-mm[study]'.") from error
 
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
     configs = dict(zip(names, map(load, args.configs), strict=True))
     variants = plan_variants(configs, _as_lists(args.grid), _as_lists(args.sweep), args.vary)
     out = Path(args.out or args.work_dir)
-    print(conduct(variants, args.seeds, args.split, Path(args.work_dir), out, args.jobs, load), end="")
+    results = run_study(variants, args.seeds, args.split, Path(args.work_dir), out, args.jobs, load)
+    print("\n".join(summary_lines(results)))
     print(f"\nThe tables and plots are in {out}.")
 
 

@@ -1,4 +1,4 @@
-"""A study's results, and their means over the seeds."""
+"""A study's results, their means over the seeds, and the tables of both."""
 
 import math
 import statistics
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scipy import stats
+
+from bilt_mm.tables import table_lines
 
 HEADLINES = {"accuracy": "top-1 (%)", "mistake_severity": "severity"}
 
@@ -63,3 +65,43 @@ def by_variant(results: Iterable[Result]) -> dict[str, list[Result]]:
 def figure_names(results: Iterable[Result], prefix: str = "") -> list[str]:
     """The figures that any result has and that start with ``prefix``."""
     return [name for name in dict.fromkeys(k for result in results for k in result.figures) if name.startswith(prefix)]
+
+
+def summary_lines(results: Sequence[Result]) -> list[str]:
+    """The paper's table in Markdown: for each variant the means over its seeds, with their 95% intervals."""
+    names, rows = _summary(results)
+    header = ["method", "seeds", *(HEADLINES.get(name, name.removeprefix("hier_")) for name in names)]
+    cells = ([label, str(seeds), *map(_cell, names, estimates)] for label, seeds, estimates in rows)
+    return list(table_lines(header, cells, markdown=True))
+
+
+def summary_rows(results: Sequence[Result]) -> list[list[Any]]:
+    """The same table as numbers, with a column for each mean and one for each half-width."""
+    names, rows = _summary(results)
+    table: list[list[Any]] = [["method", "seeds", *(f"{name}{part}" for name in names for part in ("", "_ci95"))]]
+    for label, seeds, estimates in rows:
+        table.append([label, seeds, *("" if math.isnan(x) else x for pair in estimates for x in pair)])
+    return table
+
+
+def run_rows(results: Sequence[Result]) -> list[list[Any]]:
+    """A header, and a row for each run with all of LCAMetric's figures."""
+    names = figure_names(results)
+    rows = ([run.label, run.seed, run.epoch, *(run.figures.get(name, "") for name in names)] for run in results)
+    return [["method", "seed", "epoch", *names], *rows]
+
+
+def _summary(results: Sequence[Result]) -> tuple[list[str], list[tuple[str, int, list[Estimate]]]]:
+    names = [*HEADLINES, *figure_names(results, "hier_dist@")]
+    return names, [
+        (label, len(runs), [_estimate(runs, name) for name in names]) for label, runs in by_variant(results).items()
+    ]
+
+
+def _estimate(runs: Sequence[Result], name: str) -> Estimate:
+    return estimate([run.figures[name] for run in runs]) if name in runs[0].figures else Estimate(math.nan, math.nan)
+
+
+def _cell(name: str, value: Estimate) -> str:
+    digits = 2 if name == "accuracy" else 3
+    return " ± ".join(f"{number:.{digits}f}" for number in value if not math.isnan(number))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from mmengine.utils import import_modules_from_strings
 
-from bilt_mm.study.run import Run
+from bilt_mm.study.trainings import Run
 
 
 def finish_runs(runs: Sequence[Run], jobs: int) -> Iterator[int]:

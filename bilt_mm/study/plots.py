@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bilt_mm.study.plan import short_key
-from bilt_mm.study.results import HEADLINES, Result, by_variant, estimate, figure_names
+from bilt_mm.study.estimates import HEADLINES, Result, by_variant, estimate, figure_names
+from bilt_mm.study.variants import short_key
 
 # Names of configs and options are the user's text, and must not be read as TeX.
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
@@ -25,7 +25,8 @@ def mistakes_plot(results: Sequence[Result]) -> Figure:
     for name, shade in zip(reversed(names), shades, strict=True):
         widths = np.array([statistics.fmean(_per_hundred(run, name) for run in runs) for runs in variants.values()])
         bars = axes.barh(rows, widths, left=left, color=shade, label=name.rpartition("_")[2])
-        axes.bar_label(bars, [f"{width:.1f}" * bool(width >= 2) for width in widths], label_type="center", fontsize=8)
+        labels = [f"{width:.1f}" if width >= 2 else "" for width in widths]
+        axes.bar_label(bars, labels, label_type="center", fontsize=8)
         left += widths
     axes.set_yticks(rows, list(variants))
     axes.set(xlabel="mistakes per 100 images", ylim=(len(rows) - 0.5, -0.5))

@@ -6,16 +6,15 @@ from typing import Any
 
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
-from bilt_mm.stored_state import current_version, upgraded
+from bilt_mm.stored_state import upgraded, versioned
 
 FORMAT = "bilt_mm study"
-FORMAT_VERSION = current_version("study")
 
 
 def write_record(path: Path, **content: Any) -> None:
     """Write a record atomically."""
     with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **content}) + "\n")
+        temporary.write_text(json.dumps({"format": FORMAT, **versioned("study", **content)}) + "\n")
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from typing import Any
 
 from filelock import FileLock
 from mmengine.config import Config
+from mmengine.hooks import Hook
+from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from bilt_mm.apis.running import build_runner, build_test_runner
 from bilt_mm.engine.checkpoints import find_checkpoint
@@ -18,8 +20,7 @@ from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.spec import as_hierarchy, spec_file
-from bilt_mm.study.history import HistoryHook, lca_figures
-from bilt_mm.study.records import read_record, write_record
+from bilt_mm.study.record_files import read_record, write_record
 
 # Configs that differ only in these share one training.
 _TEST_KEYS = ("decision_rule", "test_cfg", "test_dataloader", "test_evaluator")
@@ -117,7 +118,7 @@ class Run:
                 second.finish()
             trained = self.training.finish()
             checkpoint = self.training.folder / trained["checkpoint"]
-            figures = lca_figures(
+            figures = _lca_figures(
                 build_test_runner(self._test_config(self.training.folder.parents[1]), checkpoint).test()
             )
             epoch = int(checkpoint.stem.rpartition("_")[2])
@@ -141,6 +142,41 @@ class Run:
                 folder = self.second_networks[rule["config"]].folder
                 rule["checkpoint"] = str(work_dir.joinpath(*folder.parts[-2:]))
         return cfg
+
+
+class HistoryHook(Hook):
+    """Writes the figures of each validation to ``file``, however often the training is interrupted.
+
+    Attributes:
+        history: Those figures, keyed by the epoch, or by the iteration if training does not go by epochs.
+    """
+
+    # After CheckpointHook has kept the best weights.
+    priority = "LOWEST"
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.history: dict[str, dict[str, float]] = read_record(file)["history"] if file.exists() else {}
+
+    def before_train(self, runner: Runner) -> None:
+        # A checkpoint is written before its validation, and once more before this record is.
+        step = _step(runner)
+        self.history = {key: figures for key, figures in self.history.items() if int(key) <= step}
+        if step and str(step) not in self.history:
+            runner.val_loop.run()
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, Any] | None = None) -> None:
+        self.history[str(_step(runner))] = _lca_figures(metrics or {})
+        write_record(self.file, history=self.history)
+
+
+def _lca_figures(metrics: dict[str, Any]) -> dict[str, float]:
+    """LCAMetric's figures, without their prefix."""
+    return {key.removeprefix("lca/"): value for key, value in metrics.items() if key.startswith("lca/")}
+
+
+def _step(runner: Runner) -> int:
+    return runner.epoch if isinstance(runner.train_loop, EpochBasedTrainLoop) else runner.iter
 
 
 def _require_lca_metric(cfg: Config, evaluator: str) -> None:

@@ -4,10 +4,10 @@ import torch
 from mmpretrain.structures import DataSample
 from trees import random_tree
 
-from bilt_mm.benchmark import predicting, runs
-from bilt_mm.benchmark.heads import plain_loss
+from bilt_mm.benchmark import prediction_speed, whole_runs
+from bilt_mm.benchmark.generated_trees import generated_tree
+from bilt_mm.benchmark.head_costs import plain_loss
 from bilt_mm.benchmark.measure import interleaved, peak_bytes
-from bilt_mm.benchmark.trees import generated_tree
 from bilt_mm.cli import main
 from bilt_mm.models import LogitsTreeHead
 
@@ -43,12 +43,12 @@ def test_the_command_prints_a_row_for_each_head(capsys):
 
 
 def test_both_heads_run_behind_resnet(monkeypatch):
-    monkeypatch.setattr(runs, "RESNET_BATCH", 2)
-    monkeypatch.setattr(runs, "RESNET_INPUT", (3, 32, 32))
-    assert [row["work"] for row in runs.resnet_rows(generated_tree(100), 2)] == ["training", "inference"]
+    monkeypatch.setattr(whole_runs, "RESNET_BATCH", 2)
+    monkeypatch.setattr(whole_runs, "RESNET_INPUT", (3, 32, 32))
+    assert [row["work"] for row in whole_runs.resnet_rows(generated_tree(100), 2)] == ["training", "inference"]
 
 
 def test_prediction_runs_beside_the_timm_loop(monkeypatch):
-    monkeypatch.setattr(predicting, "_BACKBONES", ("mobilenetv3_small_050",))
-    monkeypatch.setattr(predicting, "_PHOTO_SIZES", ((64, 64), (800, 600)))
-    assert [row["JPEG"] for row in predicting.predict_rows(generated_tree(100), 2)] == ["64 × 64", "800 × 600"]
+    monkeypatch.setattr(prediction_speed, "_BACKBONES", ("mobilenetv3_small_050",))
+    monkeypatch.setattr(prediction_speed, "_PHOTO_SIZES", ((64, 64), (800, 600)))
+    assert [row["JPEG"] for row in prediction_speed.predict_rows(generated_tree(100), 2)] == ["64 × 64", "800 × 600"]

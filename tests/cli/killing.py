@@ -58,7 +58,7 @@ if __name__ == "__main__":
     import torch._dynamo  # noqa: F401
 
     import bilt_mm.report.page
-    import bilt_mm.study.conduct  # noqa: F401
+    import bilt_mm.study.study_run  # noqa: F401
 
     for line in sys.stdin:
         print(json.dumps(kill_at_each_write(*json.loads(line))), flush=True)

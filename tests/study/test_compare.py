@@ -14,8 +14,8 @@ from mmengine.registry import HOOKS
 from projects import HUES, PATHS, config, evaluate, flat_head, saved, weights, write_images, write_tree
 
 from bilt_mm.cli import main
-from bilt_mm.study.plan import plan_variants
-from bilt_mm.study.results import estimate
+from bilt_mm.study.estimates import estimate
+from bilt_mm.study.variants import plan_variants
 
 TREE = dict(paths=PATHS)
 BILT = dict(type="LogitsTreeHead", in_channels=8, hierarchy=TREE, loss=dict(type="AIGDLLoss", alpha=1.0, beta=0.5))
