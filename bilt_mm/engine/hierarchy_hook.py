@@ -28,6 +28,7 @@ from bilt_mm.hierarchy import Hierarchy, as_hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models.decision import Decision
 from bilt_mm.models.fallback import Fallback
+from bilt_mm.models.heads.level_head import LevelHead
 from bilt_mm.models.heads.tree_head import TreeHead
 
 
@@ -129,6 +130,10 @@ class HierarchyHook(Hook):
             self.tree_head.labels_per_image = labels_per_image(self.classifier, dataset)
         elif self.tree is not None:
             self._check_flat_training(runner, self._trained_on, self.tree)
+        if isinstance(self.tree_head, LevelHead) and self.tree_head.class_weights is not None:
+            # A loader that was passed ready-made shows no config, and may hold a wrapper of the user's too.
+            may_follow_tree = bool(self._training_wrappers) or "train_dataloader" not in runner.cfg
+            self.tree_head.class_weights.match(dataset, may_follow_tree)
         if runner._val_loop is not None:
             # Now, rather than after an epoch of training.
             self._bind_metrics(runner.val_loop, self.tree)

@@ -62,8 +62,9 @@ def recall_scores(
     images = truths[is_leaf].bincount(minlength=num_leaves)
     recall = 100 * truths[predictions == truths].bincount(minlength=num_leaves).double() / images
     groups = {"mean_recall": images > 0}
-    for name, (least, most) in SIZE_BANDS.items() if class_sizes is not None else ():
-        groups[f"recall_{name}"] = (images > 0) & (class_sizes >= least) & (class_sizes <= most)  # type: ignore[operator]
+    if class_sizes is not None:
+        for name, (least, most) in SIZE_BANDS.items():
+            groups[f"recall_{name}"] = (images > 0) & (class_sizes >= least) & (class_sizes <= most)
     return {name: float(recall[members].mean()) for name, members in groups.items() if members.any()}
 
 

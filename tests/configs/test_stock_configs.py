@@ -26,7 +26,7 @@ model = dict(head=dict(type="LogitsTreeHead", hierarchy={tree!r}, num_classes=4)
         ("mobilenet_v3/mobilenet-v3-small_8xb128_in1k.py", 32, "CrossEntropyLoss"),
     ],
 )
-def test_a_swapped_head_trains_with_the_whole_objective(tmp_path, base, size, inherited):
+def test_a_swapped_head_trains_with_the_whole_objective(tmp_path, capsys, base, size, inherited):
     write_images(tmp_path / "train", HUES, count=1, size=size)
     (tmp_path / "swap.py").write_text(SWAP.format(base=base, tree=write_tree(tmp_path / "tree.txt", PATHS)))
     cfg = Config.fromfile(tmp_path / "swap.py")
@@ -41,7 +41,7 @@ def test_a_swapped_head_trains_with_the_whole_objective(tmp_path, base, size, in
     head = runner.train().head
     log = log_of(runner)
     assert type(head.loss_module) is AIGDLLoss
-    assert sum(f"inherited loss {inherited}" in line for line in log.splitlines()) == 1
+    assert sum(f"inherited loss {inherited}" in line for line in capsys.readouterr().err.splitlines()) == 1
     assert "loss_level_1" in log and "loss_level_2" in log and "lca/mistake_severity" in log
     assert all(parameter.isfinite().all() for parameter in head.parameters())
     assert head.relations[-1].weight[0, 1:].std() > 0

@@ -30,7 +30,7 @@ from projects import (
     write_tree,
 )
 
-from bilt_mm import Hierarchy, LogitsTreeHead
+from bilt_mm import Hierarchy
 from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
 from bilt_mm.engine import work_dir
@@ -291,8 +291,3 @@ def test_a_head_on_a_timm_classifier_names_the_remedy(root):
     cfg.model = dict(type="TimmClassifier", model_name="resnet18", head=cfg.model.head)
     with pytest.raises(InputError, match="TIMMBackbone"):
         train(cfg)
-
-
-def test_class_weights_are_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="class_weight has no effect"):
-        LogitsTreeHead(8, TREE, loss=dict(type="CrossEntropyLoss", class_weight=[1, 2, 3, 4]))

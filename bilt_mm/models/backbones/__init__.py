@@ -1,4 +1,4 @@
-"""Backbones for small images, which MMPretrain lacks."""
+"""Any of timm's networks, and backbones for small images that MMPretrain lacks."""
 
 from bilt_mm.models.backbones.small_conv_net import SmallConvNet
 from bilt_mm.models.backbones.timm_features import TimmFeatures

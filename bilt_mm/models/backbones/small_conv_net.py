@@ -32,7 +32,7 @@ class SmallConvNet(BaseModule):
         self.layers = nn.Sequential()
         for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
             if stage:
-                self.layers.insert(len(self.layers) - 2 * pool_before_norm, nn.MaxPool2d(2))
+                self.layers.insert(-2 if pool_before_norm else len(self.layers), nn.MaxPool2d(2))
             for _ in range(depth):
                 self.layers.append(nn.Conv2d(in_channels, width, 3, padding=1, bias=False))
                 self.layers.append(nn.BatchNorm2d(width))

@@ -1,4 +1,4 @@
-"""The trained methods that BiLT is compared with. docs/methods.md describes them."""
+"""The trained methods that BiLT is compared with."""
 
 from bilt_mm.models.baselines.haf import HAFHead
 from bilt_mm.models.baselines.haframe import HAFrameHead

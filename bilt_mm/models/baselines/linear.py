@@ -11,6 +11,7 @@ from bilt_mm.errors import InputError, require_number
 from bilt_mm.functional.baseline_losses import hierarchical_cross_entropy, soft_label_divergence
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
+from bilt_mm.models.heads.stock_options import refuse_options
 
 
 @MODELS.register_module()
@@ -73,6 +74,7 @@ class LinearTreeHead(LevelHead):
     def __init__(self, in_channels: int, hierarchy: HierarchySpec, loss: Mapping[str, Any], **options: Any) -> None:
         super().__init__(in_channels, hierarchy, **options)
         self.fc = nn.Linear(in_channels, self.num_classes)
+        refuse_options("The loss of LinearTreeHead", {"class_weight", "pos_weight"} & set(loss))
         self.loss_module = MODELS.build(dict(loss))
         if not isinstance(self.loss_module, HXELoss | SoftLabelsLoss):
             raise InputError(f"LinearTreeHead needs an HXELoss or a SoftLabelsLoss, not {loss['type']}.")
@@ -84,9 +86,9 @@ class LinearTreeHead(LevelHead):
     def loss(self, feats: Features, data_samples: Targets) -> dict[str, Tensor]:
         logits = self(feats)
         dtype = precise(logits.dtype)
-        targets = self.level_weights(data_samples, dtype)
+        truths = self._unpacked(data_samples)
+        targets = self.level_weights(truths, dtype)
         if isinstance(self.loss_module, SoftLabelsLoss):
-            is_soft = data_samples.ndim == 2 if isinstance(data_samples, Tensor) else "gt_score" in data_samples[0]
-            self.loss_module.labels_per_image = self.labels_per_image if is_soft else 1
+            self.loss_module.labels_per_image = 1 if truths.ndim == 1 else self.labels_per_image
         with without_autocast(logits.device):
             return {"loss": self.loss_module(logits.to(dtype), targets, self.level_parents, self.hierarchy)}

@@ -1,4 +1,4 @@
-"""The BiLT head and its parts."""
+"""BiLT's head and that of ``fit``, and what all tree heads share."""
 
 from bilt_mm.models.heads.logits_tree_head import LogitsTreeHead
 from bilt_mm.models.heads.tree_prior_head import TreePriorHead

@@ -1,12 +1,10 @@
 """What the head will cost, worked out before anything is allocated."""
 
-import logging
 from collections.abc import Sequence
 from itertools import pairwise
 
-from mmengine.logging import print_log
-
 from bilt_mm.errors import InputError
+from bilt_mm.messages import warn
 
 WARN_ABOVE_PARAMETERS = 50_000_000
 REFUSE_ABOVE_PARAMETERS = 2_000_000_000
@@ -18,7 +16,7 @@ def quadratic_parameters(level_sizes: Sequence[int], dense_delta: bool, wide_cha
     """The number of entries in those matrices whose size grows with the square of the class count."""
     delta = sum(size**2 for size in level_sizes)
     chain = sum(coarse * (fine + coarse) for coarse, fine in pairwise(level_sizes))
-    return dense_delta * delta + wide_chain * chain
+    return (delta if dense_delta else 0) + (chain if wide_chain else 0)
 
 
 def check_cost(level_sizes: Sequence[int], dense_delta: bool, wide_chain: bool) -> None:
@@ -32,4 +30,4 @@ def check_cost(level_sizes: Sequence[int], dense_delta: bool, wide_chain: bool) 
     if count > REFUSE_ABOVE_PARAMETERS:
         raise InputError(message)
     if count > WARN_ABOVE_PARAMETERS:
-        print_log(message, logger="current", level=logging.WARNING)
+        warn(message)

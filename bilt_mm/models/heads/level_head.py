@@ -11,6 +11,8 @@ from torch import Tensor
 from bilt_mm.errors import ClassMatchError, InputError, require_number
 from bilt_mm.functional.distance import sum_up
 from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.models.heads.class_weights import ClassWeights
+from bilt_mm.models.heads.stock_options import refuse_options
 from bilt_mm.models.heads.tree_head import TreeHead
 
 Features = Sequence[Any] | Tensor
@@ -28,6 +30,10 @@ class LevelHead(TreeHead):
         init_cfg: MMEngine's.
         balance: τ of logit adjustment (Menon et al., ICLR 2021): the loss sees z + τ·log(each class's share of the
             training images). At 1 the head aims for mean recall, as if all classes were equally common.
+        **unknown: Refused, with the remedy.
+
+    Attributes:
+        class_weights: If set, they scale each image's targets. That suits a loss that is linear in its targets.
     """
 
     node_labels: Tensor
@@ -41,9 +47,12 @@ class LevelHead(TreeHead):
         num_classes: int | None = None,
         init_cfg: Any = None,
         balance: float = 0.0,
+        **unknown: Any,
     ) -> None:
+        refuse_options(type(self).__name__, unknown)
         super().__init__(hierarchy, num_classes, init_cfg)
         self.in_channels = in_channels
+        self.class_weights: ClassWeights | None = None
         self.level_sizes = self.hierarchy.level_sizes
         self.register_buffer("node_labels", self.hierarchy.level_labels.T.clone(), persistent=False)
         self.register_buffer("_parents", torch.cat(self.hierarchy.level_parents), persistent=False)
@@ -96,12 +105,18 @@ class LevelHead(TreeHead):
         return probabilities, probabilities
 
     def level_targets(self, data_samples: Targets, dtype: torch.dtype) -> list[Tensor]:
-        """Each level's labels (B,), −1 where unknown; or, for soft targets, its weights (B, C_h)."""
-        targets = data_samples if isinstance(data_samples, Tensor) else self._unpacked(data_samples)
+        """Each level's labels (B,), −1 where unknown; or, for soft targets or class weights, its weights (B, C_h)."""
+        targets = self._unpacked(data_samples)
         if targets.ndim == 1:
-            return list(self.node_labels.index_select(1, targets))
+            labels = list(self.node_labels.index_select(1, targets))
+            if self.class_weights is None:
+                return labels
+            scale = self.class_weights()[targets, None].to(dtype)
+            return [scale * _one_hot(own, size, dtype) for own, size in zip(labels, self.level_sizes, strict=True)]
         # A stale data_preprocessor.num_classes pads the weights with zeros.
         weights = targets.to(dtype)[:, : self.hierarchy.num_nodes]
+        if self.class_weights is not None:
+            weights = weights * self.class_weights()[: weights.shape[1]].to(dtype)
         # The weight of an unknown class, label −1, goes to a first column that is then dropped.
         return [
             sum_up(weights, labels[: weights.shape[1]] + 1, size + 1)[:, 1:]
@@ -111,11 +126,13 @@ class LevelHead(TreeHead):
     def level_weights(self, data_samples: Targets, dtype: torch.dtype) -> list[Tensor]:
         """Each level's target as weights (B, C_h): one-hot for a label, and zero where it is unknown."""
         return [
-            target if target.ndim == 2 else (target[:, None] == torch.arange(size, device=target.device)).to(dtype)
+            target if target.ndim == 2 else _one_hot(target, size, dtype)
             for target, size in zip(self.level_targets(data_samples, dtype), self.level_sizes, strict=True)
         ]
 
-    def _unpacked(self, samples: Sequence[DataSample]) -> Tensor:
+    def _unpacked(self, samples: Targets) -> Tensor:
+        if isinstance(samples, Tensor):
+            return samples
         self._require_matched(samples[0])
         # Mixup and CutMix leave the unmixed gt_label beside gt_score.
         if "gt_score" in samples[0]:
@@ -132,6 +149,11 @@ class LevelHead(TreeHead):
                 "other classes. Wrap it in a HierarchicalDataset or, if its labels do count in the tree's order, "
                 "set head.labels_are_matched = True."
             )
+
+
+def _one_hot(labels: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+    """(B,) → (B, size). The label −1 gives a row of zeros."""
+    return (labels[:, None] == torch.arange(size, device=labels.device)).to(dtype)
 
 
 def precise(dtype: torch.dtype) -> torch.dtype:

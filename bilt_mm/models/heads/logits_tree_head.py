@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import torch
-from mmengine.logging import print_log
 from mmengine.model import initialize
 from mmpretrain.evaluation import Accuracy
 from mmpretrain.registry import MODELS
@@ -16,11 +15,13 @@ from bilt_mm.functional.aigdl import Affinity
 from bilt_mm.functional.all_gather import on_all_ranks_rows
 from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.hierarchy import HierarchySpec
+from bilt_mm.messages import tell
 from bilt_mm.models.heads.carrying import NodeMatch
+from bilt_mm.models.heads.class_weights import ClassWeights
 from bilt_mm.models.heads.cost import check_cost
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
 from bilt_mm.models.heads.relations import build_relation
-from bilt_mm.models.heads.stock_options import build_loss, drop_stock_head_options
+from bilt_mm.models.heads.stock_options import build_loss, ignored_head_options
 from bilt_mm.models.losses import AIGDLLoss
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"elu": nn.ELU, "leaky_relu": lambda: nn.LeakyReLU(0.1)}
@@ -41,6 +42,7 @@ class LogitsTreeHead(LevelHead):
         hierarchy: The tree, which must be given.
         num_classes: If given, it must be the number of leaves.
         loss: An :class:`AIGDLLoss`. A stock loss is taken for inherited, and is replaced by the default.
+            Its ``class_weight`` counts: an image of class y weighs w_y at every level.
         coarse_levels: "chain" is BiLT. The ablations are "parallel", a linear classifier of the features for
             every level, and "none", which trains the finest level alone.
         activation: "elu", or "leaky_relu" (slope 0.1), which the authors use for CIFAR-100.
@@ -76,12 +78,14 @@ class LogitsTreeHead(LevelHead):
         **stock_options: Any,
     ) -> None:
         super().__init__(in_channels, hierarchy, num_classes, init_cfg, balance)
-        drop_stock_head_options(stock_options)
         _check_options(coarse_levels, activation, delta_rank=delta_rank, hidden_width=hidden_width)
         self.coarse_levels = coarse_levels
         self.topk = [k for k in ([topk] if isinstance(topk, int) else topk) if k <= self.num_classes]
         self.cal_acc = cal_acc
-        self.loss_module = build_loss(loss)
+        self.loss_module, loss_notes = build_loss(loss)
+        self.class_weights = ClassWeights.of(self.hierarchy, loss)
+        # They are told as training starts, and not each time that a checkpoint predicts.
+        self._stock_notes = [*ignored_head_options(stock_options), *loss_notes]
 
         depth = self.hierarchy.depth
         self.trained_levels = [depth] if coarse_levels == "none" else list(range(1, depth + 1))
@@ -110,6 +114,8 @@ class LogitsTreeHead(LevelHead):
         """
         if self.is_init:
             return
+        for note in self._stock_notes:
+            tell(note)
         configs = [self.init_cfg] if isinstance(self.init_cfg, dict) else list(self.init_cfg or [])
         pretrained = [config for config in configs if config["type"] == "Pretrained"]
         initialize(self, [config for config in configs if config not in pretrained])
@@ -117,7 +123,7 @@ class LogitsTreeHead(LevelHead):
             if isinstance(module, nn.Linear | nn.BatchNorm1d):
                 module.reset_parameters()
         if self.coarse_levels == "chain" and (self.fc.weight == self.fc.weight[0, 0]).all():
-            print_log("LogitsTreeHead ignores an init_cfg that makes its logits constant.", logger="current")
+            tell("LogitsTreeHead ignores an init_cfg that makes its logits constant.")
             self.fc.reset_parameters()
         initialize(self, pretrained)
         self.is_init = True
@@ -137,17 +143,19 @@ class LogitsTreeHead(LevelHead):
         """The weighted loss of each level, to be summed. The targets may be a plain tensor."""
         logits = self._trained_logits(feats)
         dtype = precise(logits[-1].dtype)
-        targets = self.level_targets(data_samples, dtype)[-len(logits) :]
+        truths = self._unpacked(data_samples)
+        targets = self.level_targets(truths, dtype)[-len(logits) :]
+        labels_per_image = 1 if truths.ndim == 1 else self.labels_per_image
         with without_autocast(logits[-1].device):
             affinities = [
-                relation.affinity(self.loss_module.beta, dtype, self.labels_per_image) for relation in self.relations
+                relation.affinity(self.loss_module.beta, dtype, labels_per_image) for relation in self.relations
             ]
             inputs = zip(
                 (z.to(dtype) for z in (*logits[:-1], self.balanced(logits[-1]))), affinities, targets, strict=True
             )
             losses = self.loss_module(dict(zip(self.trained_levels, inputs, strict=True)))
-        if self.cal_acc and targets[-1].ndim == 1 and self.topk:
-            accuracies = Accuracy.calculate(logits[-1].detach(), targets[-1], topk=self.topk)
+        if self.cal_acc and truths.ndim == 1 and self.topk:
+            accuracies = Accuracy.calculate(logits[-1].detach(), self.node_labels[-1, truths], topk=self.topk)
             losses.update({f"accuracy_top-{k}": value[0] for k, value in zip(self.topk, accuracies, strict=True)})
         return losses
 
@@ -166,7 +174,9 @@ class LogitsTreeHead(LevelHead):
     def carried(self, old: dict[str, Tensor], match: NodeMatch) -> dict[str, Tensor]:
         """The coarse levels and Δ are carried over too, if the tree's depth is the same."""
         new = super().carried(old, match)
-        for name, fresh in dict(new).items() if match.old.depth == match.new.depth else ():
+        if match.old.depth != match.new.depth:
+            return new
+        for name, fresh in dict(new).items():
             levels, stored = self._levels_along(name), old.get(name)
             if levels is None or stored is None or not stored.ndim == fresh.ndim > 0:
                 continue

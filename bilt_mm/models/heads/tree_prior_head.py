@@ -32,6 +32,7 @@ class TreePriorHead(LevelHead):
         coarse_weight: c. Images that have only a coarse label are learnt from through this term.
         balance: See :class:`LevelHead`.
         init_cfg: MMEngine's.
+        **unknown: Refused, with the remedy.
     """
 
     groups_above: Tensor
@@ -46,8 +47,9 @@ class TreePriorHead(LevelHead):
         coarse_weight: float = 1.0,
         balance: float = 0.0,
         init_cfg: Any = None,
+        **unknown: Any,
     ) -> None:
-        super().__init__(in_channels, hierarchy, num_classes, init_cfg, balance)
+        super().__init__(in_channels, hierarchy, num_classes, init_cfg, balance, **unknown)
         self.smoothing = require_number("TreePriorHead", "smoothing", smoothing, most=1)
         self.sharing = require_number("TreePriorHead", "sharing", sharing)
         self.coarse_weight = require_number("TreePriorHead", "coarse_weight", coarse_weight)
