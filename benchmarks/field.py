@@ -3,21 +3,19 @@
 import argparse
 import importlib.util
 import warnings
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from bilt_mm.apis.recipes import DEFAULT_BACKBONE
-from bilt_mm.apis.sources import find_sources
 from bilt_mm.calibration import GeneralizedLogitPostProcessor
 from bilt_mm.calibration.drift import drift_warning, signs_of
 from bilt_mm.functional.fallback_scores import is_correct, specificities
 from bilt_mm.hierarchy import as_hierarchy
-from bilt_mm.review.doubts import label_doubts
+from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
+from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.review.cross_validation import folds_of, held_out_probabilities
 from bilt_mm.review.features import features_of
-from bilt_mm.review.probe import folds_of, held_out_probabilities
-from bilt_mm.review.subjects import Subjects
+from bilt_mm.review.priorities import label_priorities
 
 TARGET, SHARE, WRONG = 0.95, 0.2, 0.05
 
@@ -77,10 +75,10 @@ def sites(args: argparse.Namespace) -> None:
 
 def wrong_labels(args: argparse.Namespace) -> None:
     """The share of planted wrong labels that rank in as many first places. The data is a folder of class folders."""
-    sources = find_sources(Path(args.data), args.tree, {})
-    tree, subjects = sources.tree, Subjects.labelled(Path(args.data), sources, sources.tree)
-    features = features_of(list(map(subjects.path, range(len(subjects.files)))), DEFAULT_BACKBONE, 160)
-    truths, distances = torch.tensor(subjects.nodes), tree.distances().float()
+    photos = read_photos(PhotoOptions([args.data], tree=args.tree))
+    tree, manifest = photos.taxonomy, photos.manifest[photos.manifest.is_used]
+    features = features_of(manifest.files.tolist(), DEFAULT_BACKBONE, 160)
+    truths, distances = torch.tensor(manifest.nodes(tree)), tree.distances().float()
     distances.fill_diagonal_(torch.inf)
     kinds = {"any class": distances.isfinite(), "a nearest class": distances == distances.amin(dim=1, keepdim=True)}
     for kind, choices in kinds.items():
@@ -90,10 +88,10 @@ def wrong_labels(args: argparse.Namespace) -> None:
             wrong, labels = torch.randperm(len(truths))[: round(WRONG * len(truths))], truths.clone()
             labels[wrong] = choices[truths[wrong]].float().multinomial(1)[:, 0]
             chunks = held_out_probabilities(
-                features, labels, folds_of(torch.tensor(subjects.ids), labels), tree.num_classes
+                features, labels, folds_of(torch.tensor(manifest.ids), labels), tree.num_classes
             )
             judged, p = map(torch.cat, zip(*chunks, strict=True))
-            rankings = [label_doubts(tree, p, labels[judged]).ranking(), *_by_cleanlab(p, labels[judged])]
+            rankings = [label_priorities(tree, p, labels[judged]).ranking(), *_by_cleanlab(p, labels[judged])]
             rows.append([float(torch.isin(wrong, judged[order[: len(wrong)]]).float().mean()) for order in rankings])
         _show(kind, ["review", "cleanlab, self-confidence", "cleanlab, margin"], rows)
 

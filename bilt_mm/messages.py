@@ -6,6 +6,8 @@ Results go to the standard output, and only the command line prints them. All el
 
 import logging
 import os
+import re
+import shlex
 import sys
 import unicodedata
 import warnings
@@ -82,6 +84,17 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     everything: Sequence[str] = list(names)
     more = f" and {len(everything) - most:,} more" if len(everything) > most else ""
     return ", ".join(map(printable, everything[:most])) + more
+
+
+def shell_words(words: Iterable[str]) -> str:
+    """A command, or a part of one, to be pasted into the user's shell."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # Both cmd and PowerShell know double quotes. A backslash that comes last would undo the closing one.
+    plain = re.compile(r"[\w./\\:=+-]+")
+    return " ".join(
+        word if plain.fullmatch(word) else '"' + re.sub(r'"|\\$', r"\g<0>\g<0>", word) + '"' for word in words
+    )
 
 
 def _safe_lines(text: str) -> str:

@@ -22,6 +22,8 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "ONNX manifest": [],
     "report": [],
     "study": [],
+    "pictures": [],
+    "fit record": [],
 }
 """For each format, the steps from version 1 to 2, from 2 to 3, and so on."""
 

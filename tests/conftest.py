@@ -51,14 +51,6 @@ def local_weights(tmp_path_factory):
         yield provide
 
 
-@pytest.fixture(scope="session", autouse=True)
-def untimed_precision():
-    """Recipes take float32. For a tiny network the timing against bfloat16 is a toss-up, and results would vary."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bilt_mm.apis.pacing.has_fast_bfloat16", lambda: False)
-        yield
-
-
 def pytest_collection_finish():
     # MMEngine collects garbage for every data set it builds, and would walk all of PyTorch each time.
     gc.freeze()

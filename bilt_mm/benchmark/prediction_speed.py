@@ -14,10 +14,10 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
-from bilt_mm.apis.recipes import Recipe
 from bilt_mm.benchmark.measure import interleaved, ratio
 from bilt_mm.engine.checkpoints import Checkpoint
 from bilt_mm.engine.rebuilding import for_inference
+from bilt_mm.fit.recipes import Recipe
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.models.backbones.timm_features import timm_network
@@ -56,12 +56,14 @@ def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
 
 
 def _inferencer(tree: Hierarchy, backbone: str) -> tuple[HierarchicalInferencer, int]:
-    loader = "test_dataloader = dict(dataset=dict(pipeline=test_pipeline))"
-    cfg = Config.fromstring(f"hierarchy = 'stored'\n{Recipe(backbone, 160, 1).text(tree, 1000)}{loader}", ".py")
+    cfg = Config(Recipe(backbone, 160, 1).config(tree, "stored", 1000))
+    cfg.test_dataloader = dict(dataset=dict(pipeline=cfg.test_pipeline))
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         state = MODELS.build(for_inference(cfg.model, tree)).state_dict()
     checkpoint = Checkpoint(backbone, {"state_dict": state, "meta": {"cfg": cfg.pretty_text}})
-    return HierarchicalInferencer(checkpoint), cfg.test_size
+    return HierarchicalInferencer(checkpoint), next(
+        step.scale for step in cfg.test_pipeline if step.type == "ResizeEdge"
+    )
 
 
 def _photo(folder: Path, size: tuple[int, int]) -> Path:

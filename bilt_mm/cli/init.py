@@ -2,12 +2,12 @@
 
 import argparse
 import re
-import shlex
 from pathlib import Path
 
-from bilt_mm.cli.project_options import add_project_arguments, project_of, recipe_of
-from bilt_mm.errors import InputError
-from bilt_mm.files import atomic_path, require_new
+from bilt_mm.cli.project_options import add_project_arguments, given_options
+from bilt_mm.fit.planning import FitOptions
+from bilt_mm.fit.project import describe, init
+from bilt_mm.messages import escaped, shell_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,18 +16,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    out = require_new(args.out or re.sub(r"\W", "_", Path(args.photos).expanduser().resolve().name) + ".py")
-    if out.suffix != ".py":
-        raise InputError(f"--out must end in .py, and {out} does not.")
-    project = project_of(args)
-    recipe = recipe_of(args, project)
-    with atomic_path(out) as path:
-        path.write_text(project.text(recipe), encoding="utf-8")
+    out = Path(args.out or re.sub(r"\W", "_", Path(args.photos[0]).expanduser().resolve().name) + ".py").expanduser()
+    plan, recipe, names = init(FitOptions(**given_options(args, FitOptions)), out)
 
-    config, work_dir = shlex.quote(str(out)), Path("work_dirs") / out.stem
-    model = shlex.quote(str(work_dir / "calibrated.pth"))
-    print(project.describe())
-    print(f"\nWrote {out}, which trains {recipe.describe()}. Next:")
-    print(f"  bilt-mm train {config}")
-    print(f"  bilt-mm calibrate {config} {shlex.quote(str(work_dir))} --out {model}")
-    print(f"  bilt-mm test {config} {model}")
+    work_dir = Path("work_dirs") / out.stem
+    model = work_dir / "calibrated.pth"
+    print("\n".join(map(escaped, describe(plan).split("\n"))))
+    print(f"\nWrote {out.with_name(names.pictures)}, which lists every picture.")
+    print(f"Wrote {out}, which trains {recipe.describe()}.")
+    if not plan.start:
+        print(recipe.describe_licence())
+    print("Next:")
+    for words in (["train", out], ["calibrate", out, work_dir, "--out", model], ["test", out, model]):
+        print(f"  {shell_words(['bilt-mm', *map(str, words)])}")

@@ -8,6 +8,7 @@ from bilt_mm.datasets.held_out import HeldOutSplit
 from bilt_mm.datasets.hierarchical import HierarchicalDataset
 from bilt_mm.datasets.label_table import LabelTableDataset
 from bilt_mm.datasets.loading import LoadPicture
+from bilt_mm.datasets.manifest_dataset import ManifestDataset
 from bilt_mm.datasets.safeguards import ReadableImages, ReseededWorkers
 from bilt_mm.datasets.sampler import ShortEpochSampler
 from bilt_mm.datasets.split_lists import INaturalist2019Dataset, TieredImageNetHDataset
@@ -24,6 +25,7 @@ __all__ = [
     "INaturalist2019Dataset",
     "LabelTableDataset",
     "LoadPicture",
+    "ManifestDataset",
     "NestedFolderDataset",
     "ReadableImages",
     "ReflectPad",

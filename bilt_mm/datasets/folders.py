@@ -1,25 +1,33 @@
 """Photos in class folders of any depth."""
 
-import logging
 import os
-from collections import Counter
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.logging import print_log
-from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
+from bilt_mm.datasets.manifest_dataset import PhotoDataset
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
-from bilt_mm.photos.class_folders import BY_FOLDER, class_in_name, classes_of, folder_group, without_occasions
-from bilt_mm.photos.listing import IMAGE_SUFFIXES, describe_others, image_folders
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.messages import warn
+from bilt_mm.photos.class_folders import BY_FOLDER, class_in_name, class_paths, classes_in_tree, folder_group
+from bilt_mm.photos.class_names import matched
+from bilt_mm.photos.listing import FolderPath, describe_others
+from bilt_mm.photos.manifest import Label, Manifest
+from bilt_mm.photos.picture_index import PictureIndex
 
-__all__ = ["IMAGE_SUFFIXES", "NestedFolderDataset", "image_folders"]
+IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+"""The usual ones. Splits by position count only these, so that they never shift as more formats are read."""
+# The trees in the first release's configs lack these folders.
+_FORMERLY_NO_CLASS = re.compile(
+    r"(?i:im(age|g)s?|photos?|pic(ture)?s|frames|jpe?gs?|pngs?|data|raw)|\d{3}[A-Z_][A-Z_\d]{4}"
+)
 
 
 @DATASETS.register_module()
-class NestedFolderDataset(BaseDataset):
+class NestedFolderDataset(PhotoDataset):
     """Every folder that holds images is a class, known to the tree by its path.
 
     Images that lie beside subfolders belong to that inner node. Images in the root itself have no class,
@@ -40,34 +48,45 @@ class NestedFolderDataset(BaseDataset):
         if group_by not in (None, *BY_FOLDER):
             raise InputError(f"NestedFolderDataset groups by 'folder' or by 'folder name', not by {group_by!r}.")
         self._tree, self.group_by = None if hierarchy is None else as_hierarchy(hierarchy), group_by
-        super().__init__(ann_file="", data_root=os.path.expanduser(data_root), **options)
+        super().__init__(data_root=os.path.expanduser(data_root), **options)
 
-    def load_data_list(self) -> list[dict[str, Any]]:
+    def load_data_list(self) -> list[Any]:
         root = Path(self.data_root)
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Set data_root to the folder of the class folders.")
-        others: Counter[str] = Counter()
-        found = dict(image_folders(root, others=others))
-        for loose in found.pop(root, []) if self._tree is None else ():
-            if loose.suffix.lower() in IMAGE_SUFFIXES:
+        pictures = PictureIndex([root])
+        paths = [folder.path for folder in pictures.folders]
+        classes = dict(zip(paths, paths, strict=True)) if self._tree is None else _classes_of(paths, self._tree)
+        labels, groups = [], []
+        for _, path, rows in pictures.folders:
+            files = pictures.files[rows]
+            if classes[path] or self._tree is None:
+                labels += [classes[path]] * len(files)
+            else:
+                labels += [(class_in_name(file),) for file in files]
+            groups += [folder_group(path, str(self.group_by))] * len(files)
+        manifest = Manifest.of(pictures.files, labels=labels, groups=groups)
+
+        has_class = manifest.labels.astype(bool)
+        for loose in manifest.files[~has_class]:
+            if loose.lower().endswith(IMAGE_SUFFIXES):
                 raise InputError(f"{loose} lies in no class folder. Move it into one, or out of {root}.")
-            others[f"{loose.suffix} outside the class folders"] += 1
-        if not found:
+            pictures.others[f"{os.path.splitext(loose)[1]} outside the class folders"] += 1
+        if not has_class.any():
             raise InputError(f"{root} holds no images.")
-        if others:
-            print_log(f"{root}: {describe_others(others)}", logger="current", level=logging.WARNING)
-        paths = [folder.relative_to(root).parts for folder in found]
-        holders = {file: path for path, files in zip(paths, found.values(), strict=True) for file in files}
-        classes = {path: path for path in holders.values()}
-        keys = holders
+        if pictures.others:
+            warn(f"{root}: {describe_others(pictures.others)}")
+        manifest = manifest[has_class]
         if self._tree is not None:
-            is_loose = {path: not without_occasions(path) for path in classes}
-            keys = {file: (class_in_name(file),) if is_loose[path] else path for file, path in holders.items()}
-            distinct = list(dict.fromkeys(keys.values()))
-            classes = dict(zip(distinct, classes_of(distinct, self._tree), strict=True))
-        labels = {path: label for label, path in enumerate(dict.fromkeys(classes.values()))}
-        self._metainfo.update(classes=tuple(path[-1] for path in labels), class_paths=tuple(labels))
-        samples = [{"img_path": str(file), "gt_label": labels[classes[key]]} for file, key in keys.items()]
-        for sample, path in zip(samples, holders.values(), strict=True) if self.group_by else ():
-            sample["group"] = folder_group("/".join(path), str(self.group_by))
-        return samples
+            manifest = manifest.relabelled(matched(manifest.label_counts(), self._tree))
+        return self._samples(manifest, dict.fromkeys(manifest.labels), self.group_by is not None)
+
+
+def _classes_of(paths: Sequence[FolderPath], tree: Hierarchy) -> dict[FolderPath, Label]:
+    """Each folder's class. It is empty where the files' names must tell."""
+    classes = classes_in_tree(class_paths(paths, wrapping=0), tree)
+    known = matched(set(classes.values()) - {()}, tree)
+    return {
+        path: known.get(label) or tuple(name for name in label if not _FORMERLY_NO_CLASS.fullmatch(name))
+        for path, label in classes.items()
+    }

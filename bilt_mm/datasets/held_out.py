@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.folders import NestedFolderDataset
+from bilt_mm.datasets.folders import IMAGE_SUFFIXES, NestedFolderDataset
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.labels import nested
-from bilt_mm.photos.listing import IMAGE_SUFFIXES
 from bilt_mm.photos.splitting import group_ids, is_held_out
 
 
@@ -32,7 +31,7 @@ class HeldOutSplit(DatasetWrapper):
         seed: Chooses the images at random; None takes each class's last ones.
         pipeline: If given, it takes the place of the wrapped data set's.
         by: "position", "image" or "group".
-        always: Unless by position, the ids that are held out whatever chance says, as ``bilt-mm init`` lists them.
+        always: Unless by position, the ids that are held out whatever chance says, in hexadecimal.
         never: Those that never are.
     """
 

@@ -1,6 +1,5 @@
 """Wrappers that a run puts around its data sets. They pass for what they wrap."""
 
-import logging
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.dist import get_rank
-from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
 from bilt_mm.datasets.overlap import survey_of
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
 from bilt_mm.errors import InputError
+from bilt_mm.messages import warn
 from bilt_mm.photos.survey import describe_problems, examine
 
 STANDS_IN_FOR = "stands_in_for"
@@ -39,7 +38,7 @@ class ReadableImages(_Transparent):
             text = describe_problems({self.get_data_info(index)["img_path"]: why for index, why in problems.items()})
             if len(problems) == len(self):
                 raise InputError(f"No image of the data set is left. {text}")
-            print_log(text, logger="current", level=logging.WARNING)
+            warn(text)
             self.indices = np.delete(self.indices, list(problems))
 
     def __getitem__(self, index: int) -> Any:

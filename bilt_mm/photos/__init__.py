@@ -1,1 +1,1 @@
-"""Picture files: finding, decoding and identifying them. Nothing here imports MMEngine or MMPretrain."""
+"""The user's pictures: finding, decoding and labelling them, and their Manifest. Nothing here imports MMEngine."""

@@ -1,251 +1,341 @@
-"""Telling which of a label table's columns is which."""
+"""Telling which of a label table's columns is which. docs/your-data.md states the rules."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, pairwise, permutations
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.hierarchy.matching import bare, candidates
-from bilt_mm.hierarchy.readers import headings
-from bilt_mm.hierarchy.readers.cells import Row, cell, find_delimiter, iter_rows
-from bilt_mm.hierarchy.readers.rank_order import Grid
-from bilt_mm.hierarchy.readers.source import COMMENT, Source
-from bilt_mm.photos.layout import split_named
-from bilt_mm.photos.naming import PictureIndex, has_picture_suffix
+from bilt_mm.hierarchy.matching import candidates
+from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, Rank, groups, names_scientific_name, rank_columns, rank_of, words
+from bilt_mm.photos.class_folders import split_named
+from bilt_mm.photos.picture_index import PictureIndex, has_picture_suffix
+from bilt_mm.tables import Row, TextFile, cell
 
 Column = str | int
-_SAMPLED_ROWS, _TITLE_ROWS = 20_000, 20
-_SPLIT_HEADING = re.compile(r"split|set|subset|partition|phase|usage|train|training|test|val|valid|validation")
-_PLACE_HEADING = re.compile(
-    r"site|camera|location|station|place|specimen|individual|sequence|seq|burst|event|session|observer|photographer"
-    r"|user|country|region|time|timestamp|datetime|year|month|day|latitude|longitude|lat|lon|width|height|licen[cs]e"
+YES, NO = {"1", "1.0", "1,0", "true", "yes", "x"}, {"", "0", "0.0", "0,0", "false", "no"}
+BY_MACHINE = {"predicted", "dubious", "machine", "computer vision", "automatic", "automated", "auto", "model", "ai"}
+
+# Each of these fits the words of a heading, joined by spaces.
+_FILE = re.compile(r"(.* )?(file|filename|filepath|path|image|img|photo|picture|id)( name)?")
+_FOLDER = re.compile(r"relative ?path|(sub)?(folder|directory|dir)( ?(name|path))?")
+_SPLIT = re.compile(r"(.* )?(split|set|subset|partition|phase|usage|train|training|test|val|valid|validation)")
+_STATUS = re.compile(r"(.* )?(status|method|by)")
+_LINEAGE = re.compile(r"(.* )?(hierarchy|lineage|taxonomy)")
+_COMMON_NAME = re.compile(r"(.* )?(common|com|vernacular|english) ?name")
+_LABEL = re.compile(r"(?!.*pred)(.* )?(label|class|category|target|diagnosis|dx|tag|truth|gt|y|annotation|choice)s?")
+_NO_LABEL = re.compile(
+    r"(.* )?(site|camera|location|station|place|deployment|specimen|individual|sequence|burst|event|session|observer"
+    r"|photographer|user|annotator|country|region|date|time|timestamp|datetime|year|month|day|at|note|comment|remark"
+    r"|description|url|licen[cs]e|id|uuid|status|method|by|pred[a-z]*)s?( .*)?"
 )
-_LABEL_HEADING = re.compile(r"target|diagnosis|dx|tag|truth|gt|y|annotation")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-_FILE_THEN_LABEL = re.compile(r"(.+?\.\w{3,4}) +(.+)|(\S+) +(.+)")
+_BELOW_CLASS = [Rank("", stem) for stem in LINNAEAN_RANKS[LINNAEAN_RANKS.index("class") + 1 :]]
+_MOST_OFFERS, _ROWS_TRIED = 4, 2000
 
 
-@dataclass
 class LabelColumns:
-    """A table's header, and the positions of the columns that matter.
+    """The columns that the options name, and the others by their headings and cells. What stays open is an error.
+
+    Args:
+        file: The table.
+        sample: Its first rows, by line.
+        pictures: The pictures that it may name.
+        options: Those of the table.
+        tree: The user's taxonomy, whose names show where the labels are.
+        group_by: The column of the groups, which the table need not have.
 
     Attributes:
         header: The headings; empty if there are none.
         first_line: The line at which the rows begin.
+        file: The column that names the pictures.
+        folder: One that names their folders.
+        labels: Those of the labels, coarse to fine; or one for each class, if ``is_one_hot``.
+        other_names: Those with further names for a label, such as its common name.
+        split: That of the splits.
+        group: That of the groups.
+        status: Those that say whether a person or a machine gave the label.
     """
 
-    header: Row
-    first_line: int
-    file: int
-    labels: list[int]
-    split: int | None
-    group: int | None
+    def __init__(
+        self,
+        file: TextFile,
+        sample: Mapping[int, Row],
+        pictures: PictureIndex,
+        options: Mapping[str, Any],
+        tree: Hierarchy | None,
+        group_by: Column | None,
+    ) -> None:
+        self._table, self._pictures = file, pictures
+        self._width = max(map(len, sample.values()))
+        self.header, self.first_line = self._find_header(sample)
+        self._rows = [row for line, row in sample.items() if line >= self.first_line and row != self.header]
+        if not self._rows:
+            raise file.error("No row names a picture.")
 
-    def name(self, at: int) -> Column:
-        """A column as options name it."""
-        heading = cell(self.header, at)
-        return heading if heading and self.header.count(heading) == 1 else at
+        given = options.get("file_column")
+        self.file = self._find_file() if given is None else self._position(given)
+        self._rows = [row for row in self._rows if self._names_picture(cell(row, self.file))] or self._rows
+        self.group = next(iter(self._positions(group_by)), None) if group_by is not None else None
+        chosen = options.get("label_columns", [])
+        self.labels = list(map(self._position, chosen if isinstance(chosen, list | tuple) else [chosen]))
+        self.other_names: list[int] = []
+        free = [at for at in range(self._width) if at != self.file and at not in self.labels]
+        self.status = [at for at in free if _STATUS.fullmatch(self._words(at))]
 
+        given = options.get("split_column")
+        self.split = self._find_split(free) if given is None else self._position_or_none(given)
+        free = [at for at in free if at != self.split]
+        given = options.get("folder_column")
+        named = [at for at in free if _FOLDER.fullmatch(self._words(at))]
+        if not self.labels:
+            taken = [self.group, *named, None if given is None else self._position_or_none(given)]
+            self._find_labels([at for at in free if at not in taken], tree)
+        free = [at for at in free if at not in self.labels]
+        self.folder = self._find_folder(free, named) if given is None else self._position_or_none(given)
 
-def rows_of(source: Source, delimiter: str | None) -> Iterator[tuple[int, Row]]:
-    """A table's rows with their lines. Without a delimiter, a line is a file's name, a space and a label."""
-    if delimiter or source.is_workbook or find_delimiter(source):
-        return iter_rows(source, delimiter)
-    lines = ((line, text.strip()) for line, text in enumerate(source.stream(), start=1) if not COMMENT.match(text))
-    return ((line, _split_at_space(text)) for line, text in lines if text)
+    @cached_property
+    def is_one_hot(self) -> bool:
+        """Whether each label column is a class, and says yes or no."""
+        return len(self.labels) > 1 and all(map(self._says_yes_or_no, self.labels))
 
+    def heading(self, at: int) -> str:
+        """A column's heading, if it has one."""
+        return cell(self.header, at)
 
-def find_columns(
-    source: Source,
-    pictures: PictureIndex,
-    tree: Hierarchy | None = None,
-    delimiter: str | None = None,
-    file_column: Column | None = None,
-    label_columns: Sequence[Column] | Column | None = None,
-    split_column: Column | bool | None = None,
-    group_by: Column | None = None,
-) -> LabelColumns:
-    """The columns that the options name, and the others by their headings and cells. A doubt is an error."""
-    sample = dict(islice(rows_of(source, delimiter), _SAMPLED_ROWS))
-    if not sample:
-        raise source.error("The table is empty.")
-    width = max(map(len, sample.values()))
-    hits = _hits(list(sample.values()), width, pictures)
-    header, first_line = _header(sample, hits.index(max(hits)), pictures)
-    rows = [row for line, row in sample.items() if line >= first_line and row != header]
-    columns = LabelColumns(header, first_line, 0, [], None, None)
+    def describe(self) -> list[str]:
+        """A line for each role."""
+        kind = "a class each" if self.is_one_hot else "labels, coarse to fine" if len(self.labels) > 1 else "labels"
+        roles: dict[str, Sequence[int | None]] = {
+            "pictures": [self.folder, self.file],
+            kind: self.labels,
+            "other names": self.other_names,
+            "split": [self.split],
+            "groups": [self.group],
+        }
+        used = {at for columns in roles.values() for at in columns}
+        roles["ignored"] = [
+            at for at in range(self._width) if at not in used and (self.heading(at) or self._values(at))
+        ]
+        named = {
+            role: [self.heading(at) or f"column {at}" for at in ats if at is not None] for role, ats in roles.items()
+        }
+        return [f"  {role}: {', '.join(names)}" for role, names in named.items() if names]
 
-    def position(column: Column) -> int:
-        found = [at for at, heading in enumerate(header) if headings.loosely(heading) == headings.loosely(str(column))]
-        if isinstance(column, int) and 0 <= column < max(width, len(header)):
-            return column
+    def _find_header(self, sample: Mapping[int, Row]) -> tuple[Row, int]:
+        """Of the rows above the first that names a picture, the widest; one with a known heading, if any has."""
+        above = []
+        for line, row in sample.items():
+            if any(map(self._names_picture, row)) and not (len(row) > 1 and all(map(_is_known_heading, row))):
+                break
+            above.append((line, row))
+        else:
+            example = ", ".join(list(sample.values())[:2][-1])[:200]
+            raise self._table.error(
+                f"No row names any of the pictures. Is the folder the right one? A row is {example!r}."
+            )
+        wide = [(line, row) for line, row in above if len(row) > 1]
+        known = [(line, row) for line, row in wide if any(map(_is_known_heading, row))]
+        fullest = max(known[::-1] or wide, key=lambda pair: len(pair[1]), default=None)
+        return (fullest[1], fullest[0] + 1) if fullest else ((), line)
+
+    def _find_file(self) -> int:
+        values = [self._values(at) for at in range(self._width)]
+        hits = [sum(bool(self._pictures.find(text).rows) for text in texts) for texts in values]
+        if not max(hits):
+            example = ", ".join(self._rows[0])[:200]
+            raise self._table.error(
+                f"No row names any of the pictures. Is the folder the right one? A row is {example!r}."
+            )
+        # Row numbers and numeric labels also fit pictures that are called 1.jpg, 2.jpg, ...
+        fitting = [at for at in range(self._width) if hits[at] and any(map(has_picture_suffix, values[at]))]
+        most = max(hits[at] for at in fitting or range(self._width))
+        fitting = [at for at in fitting or range(self._width) if 2 * hits[at] > most]
+        stems = {tuple(re.sub(r"^.*[/\\]|\.\w+$", "", cell(row, at)) for row in self._rows) for at in fitting}
+        if len(stems) > 1:
+            fitting.sort(key=lambda at: not _FILE.fullmatch(self._words(at)))
+            raise self._table.ambiguity(
+                "Several columns name pictures.", [{"file_column": self._name(at)} for at in fitting]
+            )
+        return max(fitting, key=lambda at: len(cell(self._rows[0], at)))
+
+    def _find_folder(self, free: Sequence[int], named: Sequence[int]) -> int | None:
+        """The column that holds the folders in which the named pictures lie, or else one that is headed so."""
+        rows = self._rows[:: 1 + len(self._rows) // _ROWS_TRIED]
+        if any(re.search(r"[/\\]", cell(row, self.file)) for row in rows) and not named:
+            return None
+
+        def hits(at: int) -> int:
+            found = (self._pictures.find(f"{cell(row, at)}/{cell(row, self.file)}") for row in rows if cell(row, at))
+            return len({match.rows[0] for match in found if match.rows and match.names_root is not False})
+
+        best = max([*named, *free], key=hits, default=None)
+        names = {cell(row, self.file) for row in rows if self._pictures.find(cell(row, self.file)).rows}
+        return best if best is not None and 2 * hits(best) > len(names) else next(iter(named), None)
+
+    def _find_split(self, free: Sequence[int]) -> int | None:
+        filled = [at for at in free if self._values(at)]
+        for at in filled:
+            is_headed = _SPLIT.fullmatch(self._words(at))
+            odd = sorted(text for text in self._values(at) if not split_of(text))
+            if not odd and (is_headed or len(filled) + len(self.labels) > 1):
+                return at
+            if is_headed:
+                raise self._table.ambiguity(
+                    f"The column {self.heading(at)!r} seems to hold the split, but {odd[0]!r} is none of train, val "
+                    "and test. Write those, or have the pictures split anew.",
+                    [{"split_column": False}],
+                )
+        return None
+
+    def _find_labels(self, free: list[int], tree: Hierarchy | None) -> None:
+        # Darwin Core's taxonRank and eBird's category say of what rank a name is.
+        free = [at for at in free if "species" not in map(str.casefold, self._values(at))]
+        names = [
+            at for at in free if _COMMON_NAME.fullmatch(self._words(at)) or names_scientific_name(self.heading(at))
+        ]
+        if tree is not None:
+            fitting = [
+                at for at in free if 2 * sum(map(bool, candidates(tree, [*self._values(at)]))) > len(self._values(at))
+            ]
+            if any(self._rank(at) or at in names or _LABEL.fullmatch(self._words(at)) for at in fitting):
+                free = [at for at in free if at in fitting or self._is_linnaean(at)]
+            elif not any(self._rank(at) and not self._is_numeric(at) for at in free):
+                free = [at for at in fitting if not self._is_numeric(at)] or free
+        filled = [at for at in free if self._values(at)]
+        lineages = [at for at in filled if _LINEAGE.fullmatch(self._words(at))]
+        flags = [at for at in filled if self.header and self._says_yes_or_no(at)]
+        single = sum(sum(cell(row, at).lower() in YES for at in flags) == 1 for row in self._rows)
+
+        if ranks := self._find_ranks(free):
+            self.labels = ranks
+            self.other_names += [at for at in names if at not in ranks]
+            return
+        headed = lineages or [at for at in filled if _LABEL.fullmatch(self._words(at)) or at in names]
+        if not headed and len(flags) > 1 and 2 * single > len(self._rows):
+            self.labels = flags
+            return
+        possible = self._likely(headed or [at for at in filled if not _NO_LABEL.fullmatch(self._words(at))] or filled)
+        if not possible:
+            raise self._table.error("There is no column of labels beside the pictures' names.")
+        if len(possible) > 1 or (not headed and len(filled) > 1 and _NO_LABEL.fullmatch(self._words(possible[0]))):
+            possible.sort(key=lambda at: len(self._values(at)))
+            nests = len(possible) > 1 and all(groups(self._cells(a), self._cells(b)) for a, b in pairwise(possible))
+            choices = [[at] for at in reversed(possible)][:_MOST_OFFERS]
+            raise self._which_labels([*choices, possible] if nests else choices)
+        self.labels = possible
+
+    def _find_ranks(self, free: Sequence[int]) -> list[int]:
+        """The columns that are headed as ranks, coarse to fine. Where a heading is vague, their cells must nest too."""
+        named = [at for at in free if self._rank(at)]
+        likely = self._likely([at for at in named if self._values(at)])
+        # In a long table, a rank may be empty or all the same in the first rows.
+        kept = [at for at in named if at in likely or (self._is_linnaean(at) and not self._is_numeric(at))]
+        order = rank_columns(list(map(self.heading, kept)), list(map(self._cells, kept))) if likely else []
+        ranks = [kept[at] for at in order]
+        species = next((at for at in ranks if self._rank(at) == Rank("", "species")), None)
+        below = [] if species is None else ranks[ranks.index(species) + 1 :]
+        for at in below:
+            # The few pictures with a subspecies would make a coarse label of their species.
+            if 2 * sum(map(bool, self._cells(at))) < len(self._rows):
+                ranks.remove(at)
+        if ranks[-2:-1] == [species] and self._is_label(ranks[-1]):
+            names, labels = map(self._cells, ranks[-2:])
+            if groups(names, labels) and groups(labels, names):
+                self.other_names.append(ranks.pop())
+
+        def nest(coarse: int, fine: int) -> bool:
+            if (self._is_linnaean(coarse) and self._is_linnaean(fine)) or re.search(r"\d", self.heading(fine)):
+                return True
+            return groups(self._cells(coarse), self._cells(fine)) and not (coarse == species and self._is_label(fine))
+
+        if not all(nest(*pair) for pair in pairwise(ranks)):
+            linnaean = [at for at in ranks if self._is_linnaean(at)]
+            choices = [[at] for at in reversed(ranks) if [at] != linnaean][:_MOST_OFFERS]
+            raise self._which_labels([*filter(None, [linnaean]), *choices, ranks])
+        return ranks
+
+    def _likely(self, columns: list[int]) -> list[int]:
+        """As long as others remain: without numbers, without settings that never change, and without serial names."""
+        columns = [at for at in columns if not self._is_numeric(at)] or columns
+        return [at for at in columns if 1 < len(self._values(at)) < len(self._rows)] or columns
+
+    def _which_labels(self, choices: Sequence[Sequence[int]]) -> Exception:
+        offers = [{"label_columns": list(map(self._name, choice))} for choice in choices]
+        return self._table.ambiguity(
+            "The headings do not settle which columns hold the labels, coarse to fine.", offers
+        )
+
+    def _names_picture(self, text: str) -> bool:
+        return bool(text) and (has_picture_suffix(text) or bool(self._pictures.find(text).rows))
+
+    def _positions(self, column: Column) -> list[int]:
+        if isinstance(column, int):
+            return [column] if 0 <= column < self._width else []
+        return [at for at, heading in enumerate(self.header) if _loosely(heading) == _loosely(str(column))]
+
+    def _position(self, column: Column) -> int:
+        found = self._positions(column)
         if len(found) != 1:
-            raise source.error(
+            raise self._table.error(
                 f"There is {'more than one' if found else 'no'} column {column!r}. "
-                f"The headings are {list(header)}, and positions count from 0."
+                f"The headings are {list(self.header)}, and positions count from 0."
             )
         return found[0]
 
-    columns.file = _file_column(source, columns, rows, hits) if file_column is None else position(file_column)
-    columns.group = None if group_by is None else position(group_by)
-    rest = [at for at in range(width) if at not in (columns.file, columns.group) and any(cell(row, at) for row in rows)]
-    if label_columns is not None:
-        listed = [label_columns] if isinstance(label_columns, str | int) else label_columns
-        columns.labels = list(map(position, listed))
-    if split_column is None:
-        columns.split = _split_column(source, columns, rows, [at for at in rest if at not in columns.labels])
-    elif split_column is not False:
-        columns.split = position(split_column)
-    columns.labels = columns.labels or _label_columns(
-        source, columns, rows, [at for at in rest if at != columns.split], tree
-    )
-    return columns
+    def _position_or_none(self, column: Column) -> int | None:
+        return None if column is False else self._position(column)
+
+    def _name(self, at: int) -> Column:
+        """A column as an option can name it."""
+        is_plain = re.fullmatch(r"[^\W\d][\w .-]*", self.heading(at)) and len(self._positions(self.heading(at))) == 1
+        return self.heading(at) if is_plain else at
+
+    def _words(self, at: int) -> str:
+        return " ".join(words(self.heading(at)))
+
+    def _rank(self, at: int) -> Rank | None:
+        return rank_of(self.heading(at))
+
+    def _is_linnaean(self, at: int) -> bool:
+        rank = self._rank(at)
+        if rank == Rank("", "class"):
+            finer = [other for other in range(self._width) if self._rank(other) in _BELOW_CLASS]
+            return bool(finer) and groups(self._cells(at), self._cells(finer[0]))
+        return rank is not None and rank.is_linnaean
+
+    def _is_label(self, at: int) -> bool:
+        return self._rank(at) in (Rank("", "label"), Rank("", "name"), Rank("", "class"))
+
+    def _cells(self, at: int) -> list[str]:
+        return [cell(row, at) for row in self._rows]
+
+    def _values(self, at: int) -> set[str]:
+        return set(self._cells(at)) - {""}
+
+    def _is_numeric(self, at: int) -> bool:
+        values = self._values(at)
+        return bool(values) and all(map(_NUMBER.fullmatch, values))
+
+    def _says_yes_or_no(self, at: int) -> bool:
+        return not self._rank(at) and {text.lower() for text in self._values(at)} <= YES | NO
 
 
-def split_of(text: str) -> str | None:
-    """The split that a cell names."""
+def split_of(text: str) -> str:
+    """The split that a cell names; empty if it names none."""
     if text.lower() in ("calib", "calibration"):
         return "calibration"
-    named = split_named(text)
-    return named[0] if named and not split_named(named[1]) else None
+    split, rest = split_named(text)
+    return "" if split_named(rest)[0] else split
 
 
-def _split_at_space(text: str) -> Row:
-    found = _FILE_THEN_LABEL.fullmatch(text)
-    return tuple(filter(None, found.groups())) if found else (text,)
+def _is_known_heading(text: str) -> bool:
+    joined = " ".join(words(text))
+    is_short = len(text) < 40 and not has_picture_suffix(text) and not re.search(r"\d\d", text)
+    return is_short and bool(rank_of(text) or _FILE.fullmatch(joined) or _LABEL.fullmatch(joined))
 
 
-def _hits(rows: list[Row], width: int, pictures: PictureIndex) -> list[tuple[int, int]]:
-    """For each column: how many different pictures it names, and how many of its cells end as a picture's name does."""
-    columns = ({cell(row, at) for row in rows[:: max(1, len(rows) // 500)]} - {""} for at in range(width))
-    return [
-        (sum(bool(pictures.find(text)) for text in cells), sum(map(has_picture_suffix, cells))) for cells in columns
-    ]
-
-
-def _header(sample: dict[int, Row], file: int, pictures: PictureIndex) -> tuple[Row, int]:
-    """The last of the rows at the top that neither name a picture nor look like the rows below."""
-    top, above = list(sample.items())[:_TITLE_ROWS], []
-    for line, row in top:
-        name = cell(row, file)
-        recurs = any(
-            text and text == cell(other, at) for at, text in enumerate(row) for other in sample.values() if other != row
-        )
-        is_headed = any(map(headings.is_heading, row)) and not re.search(r"\d", name)
-        if (
-            has_picture_suffix(name)
-            or (name and pictures.find(name))
-            or (name and len(row) > 1 and recurs and not is_headed)
-        ):
-            break
-        above.append((line, row))
-    line, header = next((pair for pair in reversed(above) if len(pair[1]) > 1), (above[-1][0] if above else 0, ()))
-    return header, line + 1
-
-
-def _file_column(source: Source, columns: LabelColumns, rows: list[Row], hits: list[tuple[int, int]]) -> int:
-    if not max(hits)[0]:
-        example = ", ".join(rows[0])[:200] if rows else ""
-        raise source.error(
-            f"No column names any of the pictures. Is the folder the right one? The first row is {example!r}."
-        )
-    # A column of row numbers also fits pictures that are called 1.jpg, 2.jpg, ...
-    fitting = [at for at, (found, _) in enumerate(hits) if 2 * found > max(hits)[0]]
-    fitting = [at for at in fitting if hits[at][1]] or fitting
-    stems = {tuple(re.sub(r"^.*[/\\]|\.\w+$", "", cell(row, at)) for row in rows) for at in fitting}
-    if len(stems) > 1:
-        raise _doubt(source, "Several columns name pictures", [{"file_column": columns.name(at)} for at in fitting])
-    return max(fitting, key=lambda at: len(cell(rows[0], at)))
-
-
-def _split_column(source: Source, columns: LabelColumns, rows: list[Row], rest: list[int]) -> int | None:
-    for at in rest:
-        values, heading = {cell(row, at) for row in rows} - {""}, cell(columns.header, at)
-        is_headed = any(map(_SPLIT_HEADING.fullmatch, headings.words(heading)))
-        if all(map(split_of, values)) and (is_headed or len(rest) > 1):
-            return at
-        if is_headed:
-            odd = min(value for value in values if not split_of(value))
-            raise source.error(
-                f"The column {heading!r} seems to hold the split, but {odd!r} is none of train, val and test. Write "
-                "those, or give --label-options split_column=False to split the pictures anew."
-            )
-    return None
-
-
-def _label_columns(
-    source: Source, columns: LabelColumns, rows: list[Row], rest: list[int], tree: Hierarchy | None
-) -> list[int]:
-    """One column, or several that nest, coarse to fine."""
-    grid = Grid(
-        columns.header,
-        (tuple(bare(cell(row, at)) * (at in rest) for at in range(max(rest, default=0) + 1)) for row in rows),
-    )
-    values = {at: {cell(row, at) for row in rows} - {""} for at in rest}
-    if len(rest) > 2 and all(cells <= {"0", "1", "0.0", "1.0"} for cells in values.values()):
-        raise source.error(
-            "The table has a column of 0 and 1 for each class. Write each picture's class in one column."
-        )
-    named = [at for at in rest if _heads_labels(grid.heading(at))]
-    unknown = [at for at in rest if at not in named and not _heads_other(grid.heading(at))]
-    if tree is not None:
-        fitting = [at for at in rest if 2 * sum(map(bool, candidates(tree, list(values[at])))) > len(values[at])]
-        named, unknown = (
-            [at for at in fitting if at in named or at in unknown] or fitting or named,
-            [] if fitting else unknown,
-        )
-    # A column that nests with the labels may be a rank in another language.
-    nesting = [
-        at
-        for at in unknown
-        if not named or any(grid.is_above(*pair) for other in named for pair in permutations((at, other)))
-    ]
-    nesting = [
-        at
-        for at in nesting
-        if not named or (len(values[at]) > 1 and 2 * len(values[at]) <= len(rows) and not _is_numeric(values[at]))
-    ]
-    chosen = [*named, *nesting] or rest
-    # Numbers beside names are their ids, or measurements.
-    chosen = grid.ordered(sorted([at for at in chosen if not _is_numeric(values[at])] or chosen))
-    if not chosen:
-        raise source.error("There is no column of labels beside the pictures' names.")
-    # Two ranks that go one to one group the leaves alike in either order.
-    is_tree = all(
-        grid.is_chain((a, b)) or (b != chosen[-1] and grid.count(a) == grid.count(b) == grid.count(a, b))
-        for a, b in pairwise(chosen)
-    )
-    if len(chosen) > 1 and (not is_tree or (named and nesting) or _is_numeric(values[chosen[0]])):
-        choices = [chosen] * is_tree + [[at] for at in reversed(chosen)]
-        raise _doubt(
-            source,
-            "Several columns could hold the labels",
-            [{"label_columns": list(map(columns.name, choice))} for choice in choices],
-        )
-    return chosen
-
-
-def _is_numeric(values: set[str]) -> bool:
-    return all(map(_NUMBER.fullmatch, values))
-
-
-def _heads_labels(heading: str) -> bool:
-    is_label = (
-        headings.names_rank(heading) or headings.names_subject(heading) or _LABEL_HEADING.fullmatch(heading.lower())
-    )
-    return bool(is_label)
-
-
-def _heads_other(heading: str) -> bool:
-    is_place = any(map(_PLACE_HEADING.fullmatch, headings.words(heading)))
-    return is_place or headings.names_remark(heading) or headings.names_identifier(heading)
-
-
-def _doubt(source: Source, problem: str, choices: list[dict[str, Any]]) -> Exception:
-    # Without spaces, at which a shell would split them. Headings are matched without theirs.
-    offers = [
-        f"{key}={value!r}".replace(" ", "").replace("'", "") for choice in choices for key, value in choice.items()
-    ]
-    return source.error(f"{problem}. Give --label-options {', or '.join(offers)}.")
+def _loosely(heading: str) -> str:
+    """The command line drops an option's spaces."""
+    return "".join(heading.casefold().split())

@@ -2,52 +2,62 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
-from bilt_mm.errors import InputError
-from bilt_mm.hierarchy.readers.folders import is_junk
+from bilt_mm.messages import counted, warn
 from bilt_mm.photos.decoding import picture_suffixes
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-"""The usual ones. Splits by position count only these, so that they never shift as more formats are read."""
+FolderPath = tuple[str, ...]
+"""The names that lead to a folder from the one that the user gave."""
+_LEFT_BY_PROGRAMS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
-def image_folders(
-    folder: Path, _above: tuple[Path, ...] = (), *, others: Counter[str] | None = None
-) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder at or under ``folder`` that holds images, with them, in sorted order. Hidden ones are skipped.
-
-    ``others`` counts the remaining files by suffix.
-    """
+def image_folders(folder: Path, *, others: Counter[str] | None = None) -> Iterator[tuple[Path, list[Path]]]:
+    """:func:`picture_names`, as whole paths."""
     for inner, names in picture_names(folder, others):
-        yield folder / inner, [folder / inner / name for name in names]
+        yield folder.joinpath(*inner), [folder.joinpath(*inner, name) for name in names]
 
 
 def picture_names(
-    root: Path, others: Counter[str] | None = None, inner: str = "", above: tuple[str, ...] = ()
-) -> Iterator[tuple[str, list[str]]]:
-    """The same as text, which takes a fraction of the time: each folder as ``a/b/``, and the names in it."""
-    folder = os.path.join(root, inner)
-    real, known = os.path.realpath(folder), picture_suffixes()
-    if real in above:
-        raise InputError(f"{Path(folder)} links back to a folder that holds it. Remove the link.")
+    root: Path, others: Counter[str] | None = None, inner: FolderPath = (), above: tuple[Path, ...] = ()
+) -> Iterator[tuple[FolderPath, list[str]]]:
+    """Each folder at or under ``root`` that holds pictures, with their names, in sorted order.
+
+    Hidden files and folders are skipped. So are links that lead in a circle, each with a warning. ``others`` counts
+    the remaining files by suffix.
+    """
+    folder, known = root.joinpath(*inner), picture_suffixes()
+    real = Path(os.path.realpath(folder))
+    if any(holder.is_relative_to(real) for holder in above):
+        warn(f"{folder} is skipped: it links back to a folder that holds it.")
+        return
     names, subfolders = [], []
-    with os.scandir(folder) as scan:
-        for entry in (entry for entry in scan if not is_junk(entry.name)):
-            if entry.is_dir():
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _LEFT_BY_PROGRAMS:
+                continue
+            if entry.is_symlink() and not os.path.exists(entry.path):
+                warn(f"{entry.path} is skipped: it is a link to itself, or to nothing.")
+            elif entry.is_dir():
                 subfolders.append(entry.name)
             elif (suffix := os.path.splitext(entry.name)[1].lower()) in known:
                 names.append(entry.name)
             elif others is not None:
-                others[suffix or "no suffix"] += 1
+                others[suffix or "without a suffix"] += 1
     if names:
         yield inner, sorted(names)
     for name in sorted(subfolders):
-        yield from picture_names(root, others, f"{inner}{name}/", (*above, real))
+        yield from picture_names(root, others, (*inner, name), (*above, real))
+
+
+def common_start(paths: Iterable[Sequence[str]]) -> FolderPath:
+    """The names that all these paths begin with."""
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False)))
 
 
 def describe_others(others: Counter[str]) -> str:
-    """A sentence on the files that :func:`image_folders` left out."""
+    """A sentence on the files that :func:`picture_names` left out."""
     kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(8))
-    return f"Left out {others.total():,} file(s) that are no pictures by their name: {kinds}."
+    return f"Left out {counted(others.total(), 'file')} (no picture): {kinds}"

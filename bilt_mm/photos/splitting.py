@@ -1,4 +1,4 @@
-"""Holding pictures out by their own id, so that adding or removing others moves none."""
+"""Holding pictures out by their own id or their group's, so that adding or removing others moves hardly any."""
 
 import functools
 from collections.abc import Iterable
@@ -6,12 +6,61 @@ from collections.abc import Iterable
 import numpy as np
 
 from bilt_mm.errors import InputError
+from bilt_mm.hierarchy.matching import NO_NODE
+from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.survey import content_id
 
+_HELD_OUT_SHARE = 0.15
+# A smaller validation set serves for calibration too, since a part of it would be too few for either.
+_ENOUGH_TO_SHARE, _CALIBRATION_SHARE = 500, 0.6
 # Costs for a class: to have nothing held out; to keep no group for a later split; to keep none for training.
 _UNTESTED, _SPENT, _UNTRAINED = 0.15, 0.2, 1e6
-# A lesser gain is not worth an id in the config.
+# For a lesser gain, a group stays where chance has put it.
 _CLEAR_GAIN, _ROUNDS = 0.002, 5
+
+
+def with_all_splits(manifest: Manifest, nodes: np.ndarray, is_spent: np.ndarray) -> Manifest:
+    """Hold out what is missing: a test set, a validation set and, if that is large enough, a calibration set.
+
+    Args:
+        manifest: The pictures, of which those to be divided are in "train" or "val".
+        nodes: Shape (N,): each one's node. Those with ``NO_NODE`` are of unseen classes, and count for no split.
+        is_spent: Shape (N,): whether each has trained the model that is to be fine-tuned, and so cannot be held out.
+    """
+    is_grouped = any(manifest.groups)
+
+    def known(split: str) -> np.ndarray:
+        rows = manifest.rows(split)
+        return rows[nodes[rows] != NO_NODE]
+
+    def held_out(source: str, share: float, seed: int, later_splits: int) -> np.ndarray:
+        pool = known(source)
+        units = group_ids(manifest.groups[pool]) if is_grouped else manifest.ids[pool]
+        # Only the training set must keep most of each class.
+        if is_grouped:
+            classes = nodes[pool] if source == "train" else np.zeros_like(pool)
+            is_held = held_out_groups(units, classes, share, seed, later_splits)
+        elif source == "train":
+            is_held = held_out_pictures(units, nodes[pool], share, seed)
+        else:
+            is_held = is_held_out(units, share, seed)
+        is_held &= ~np.isin(units, units[is_spent[pool]])
+        return pool[:0] if is_held.all() else pool[is_held]
+
+    if len(known("train")) < 2:
+        raise InputError("There are too few photos to train on.")
+    missing = [split for split in ("test", "val") if not len(known(split))]
+    for seed, split in enumerate(missing):
+        rows = held_out("train", _HELD_OUT_SHARE, seed, len(missing) - seed - 1)
+        if not len(rows) or len(known("train")) - len(rows) < 2:
+            need = "they must lie in three groups or more" if is_grouped else "a class needs three different ones"
+            if is_spent.any():
+                need += ", and must not have trained the model of --from"
+            raise InputError(f"There are too few photos to hold out a {split} set: {need}.")
+        manifest = manifest.updated(rows, splits=split)
+    if not len(known("calibration")) and len(known("val")) >= _ENOUGH_TO_SHARE:
+        manifest = manifest.updated(held_out("val", _CALIBRATION_SHARE, 2, 0), splits="calibration")
+    return manifest
 
 
 def draws(ids: np.ndarray, seed: int) -> np.ndarray:
@@ -23,17 +72,17 @@ def draws(ids: np.ndarray, seed: int) -> np.ndarray:
 
 
 def is_held_out(ids: np.ndarray, fraction: float, seed: int, always: str = "", never: str = "") -> np.ndarray:
-    """Whether each id's draw is below ``fraction``. ``always`` and ``never`` list exceptions, as :func:`as_text`."""
+    """Whether each id's draw is below ``fraction``. ``always`` and ``never`` list exceptions, in hexadecimal."""
     return ((draws(ids, seed) < fraction) | np.isin(ids, _from_text(always))) & ~np.isin(ids, _from_text(never))
 
 
-def exceptions(ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int) -> dict[str, str]:
-    """The fewest ``always`` and ``never`` with which chance leaves no class without pictures on a side.
+def held_out_pictures(ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """:func:`is_held_out`, with the fewest changes that leave no class without pictures on a side.
 
     Every class keeps half of its pictures. One whose share comes to half a picture or more holds one out, and so
     does the largest class if no other does.
     """
-    ids, first = np.unique(ids, return_index=True)
+    ids, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
     labels, chance = labels[first], draws(ids, seed)
     held, order = chance < fraction, np.lexsort([chance, labels])
     classes = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
@@ -42,7 +91,7 @@ def exceptions(ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int) 
         held[members[len(members) // 2 :]] = False
     if not held.any() and len(largest := max(classes, key=len)) > 1:
         held[largest[0]] = True
-    return _pinned(ids, held, chance < fraction)
+    return held[inverse]
 
 
 def group_ids(groups: Iterable[object]) -> np.ndarray:
@@ -51,10 +100,10 @@ def group_ids(groups: Iterable[object]) -> np.ndarray:
     return np.array(list(map(id_of, groups)), np.int64)
 
 
-def group_exceptions(
+def held_out_groups(
     ids: np.ndarray, labels: np.ndarray, fraction: float, seed: int, later_splits: int = 0
-) -> dict[str, str]:
-    """``always`` and ``never`` with which each class is held out as near to ``fraction`` as its groups allow.
+) -> np.ndarray:
+    """Whether each picture is held out, by its group's id: of each class as near to ``fraction`` as its groups allow.
 
     From where chance puts them, groups change sides one by one while that clearly lowers the sum over the classes of
     (share held out − fraction)². A class is never held out whole, and if it can, it keeps a group for each of
@@ -65,8 +114,7 @@ def group_exceptions(
     pairs, sizes = np.unique(group_of * len(classes) + class_of, return_counts=True)
     owners, members = np.divmod(pairs, len(classes))
     starts, shares = np.searchsorted(owners, np.arange(len(groups) + 1)), sizes / np.bincount(class_of)[members]
-    by_chance = draws(groups, seed) < fraction
-    held, totals = by_chance.copy(), np.bincount(members)
+    held, totals = draws(groups, seed) < fraction, np.bincount(members)
     out = np.bincount(members, shares * held[owners], len(classes))
     kept = totals - np.bincount(members, held[owners], len(classes))
 
@@ -92,28 +140,11 @@ def group_exceptions(
             break
     if not held.any() and gain(best := max(range(len(groups)), key=gain)) > -_UNTRAINED / 2:
         held[best] = True
-    return _pinned(groups, held, by_chance)
-
-
-def without(ids: np.ndarray, spent: np.ndarray, fraction: float, seed: int, pinned: dict[str, str]) -> dict[str, str]:
-    """The exceptions that hold out what ``pinned`` does, but for the ids in ``spent``."""
-    ids = np.unique(ids)
-    held = is_held_out(ids, fraction, seed, **pinned) & ~np.isin(ids, spent)
-    return _pinned(ids, held, draws(ids, seed) < fraction)
-
-
-def _pinned(ids: np.ndarray, held: np.ndarray, by_chance: np.ndarray) -> dict[str, str]:
-    moved = {"always": held & ~by_chance, "never": ~held & by_chance}
-    return {name: as_text(ids[rows]) for name, rows in moved.items() if rows.any()}
-
-
-def as_text(ids: Iterable[int]) -> str:
-    """Ids in hexadecimal. One string, since MMEngine takes seconds to format a long list in a config."""
-    return " ".join(f"{int(one) % 2**64:016x}" for one in ids)
+    return held[group_of]
 
 
 def _from_text(text: str) -> np.ndarray:
     try:
         return np.array([int(word, 16) for word in text.split()], np.uint64).view(np.int64)
     except (ValueError, OverflowError, AttributeError):
-        raise InputError(f"{text!r:.60} is no list of ids, as `bilt-mm init` writes them.") from None
+        raise InputError(f"{text!r:.60} is no list of ids in hexadecimal.") from None

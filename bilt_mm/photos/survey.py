@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from platformdirs import user_cache_path
 
-from bilt_mm.messages import escaped
+from bilt_mm.messages import counted, escaped, progress
 from bilt_mm.photos.decoding import problem_with
 
 _FILES_AT_ONCE = 256
@@ -58,23 +57,24 @@ def survey(files: Sequence[str]) -> Survey:
     firsts = range(0, len(files), _FILES_AT_ONCE)
     # Ranks start at different places, and so find most of the work done by the others.
     turn = len(firsts) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=turn > 0 or not console.is_terminal)
-    with closing(_Memory()) as memory, ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool, bar:
-        task = bar.add_task("Checking pictures", total=len(files))
+    threads = min(_MOST_THREADS, os.cpu_count() or 1)
+    with (
+        closing(_IdCache()) as cache,
+        ThreadPoolExecutor(threads) as pool,
+        progress("Checking pictures", len(files)) as advance,
+    ):
         for first in [*firsts[turn:], *firsts[:turn]]:
             chunk = files[first : first + _FILES_AT_ONCE]
             stamps = [_stamp(file) for file in chunk]
-            known = memory.recall(stamps)
+            known = cache.recall(stamps)
             new = [at for at, stamp in enumerate(stamps) if stamp not in known]
             examined = dict(zip(new, pool.map(examine, [chunk[at] for at in new]), strict=True))
             for at, stamp in enumerate(stamps):
                 result.ids[first + at], problem = examined.get(at) or (known[stamp], "")
                 if problem:
                     result.problems[first + at] = problem
-            memory.keep([(stamps[at], found) for at, (found, problem) in examined.items() if not problem])
-            bar.advance(task, len(chunk))
+            cache.keep([(stamps[at], found) for at, (found, problem) in examined.items() if not problem])
+            advance(len(chunk))
     return result
 
 
@@ -82,7 +82,12 @@ def describe_problems(problems: Mapping[str, str]) -> str:
     """A list of unreadable files, each with its reason."""
     lines = [f"  {escaped(file)}: {problem}" for file, problem in list(problems.items())[:_LISTED]]
     more = [f"  and {len(problems) - _LISTED:,} more"] if len(problems) > _LISTED else []
-    return "\n".join([f"Left out {len(problems):,} picture(s) that cannot be read:", *lines, *more])
+    return "\n".join([f"Left out {counted(len(problems), 'picture')} that cannot be read:", *lines, *more])
+
+
+def cache_folder() -> Path:
+    """The folder that ``BILT_MM_CACHE`` names, or else the system's place for this user's caches."""
+    return Path(os.environ.get("BILT_MM_CACHE") or user_cache_path("bilt_mm", appauthor=False)).expanduser()
 
 
 def _stamp(file: str) -> bytes:
@@ -95,15 +100,13 @@ def _stamp(file: str) -> bytes:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
 
 
-class _Memory:
+class _IdCache:
     """Ids by stamp, in the user's cache. Where that cannot be used, files are merely read again."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect(":memory:")
         with suppress(OSError, RuntimeError, sqlite3.Error):
-            folder = Path(
-                os.environ.get("BILT_MM_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "bilt_mm")
-            ).expanduser()
+            folder = cache_folder()
             folder.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(folder / "pictures-1.sqlite")
             self._database.execute("CREATE TABLE IF NOT EXISTS ids (stamp BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID")

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from bilt_mm.datasets.loading import decoded
-from bilt_mm.inference.console import tracked
-from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, TimmFeatures, timm_settings
+from bilt_mm.messages import progress, tell
+from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, TimmFeatures, describe_licence, timm_settings
 
 _BATCH_SIZE, _WORKERS = 32, 2
 
@@ -20,13 +20,17 @@ _BATCH_SIZE, _WORKERS = 32, 2
 def features_of(files: Sequence[str], backbone: str, image_size: int) -> Tensor:
     """Shape (N, C), in half precision."""
     network = TimmFeatures(backbone, image_size, init_cfg=dict(type="Pretrained", checkpoint=OWN_WEIGHTS))
+    tell(describe_licence(backbone))
     network.init_weights()
     device = get_device()
     network.eval().to(device, memory_format=torch.channels_last)
     loader = DataLoader(_Pictures(files, backbone, image_size), _BATCH_SIZE, num_workers=_WORKERS)
-    with torch.no_grad():
-        batches = (batch.to(device, memory_format=torch.channels_last) for batch in tracked(loader, "Reading"))
-        return torch.cat([network(batch)[0].half().cpu() for batch in batches])
+    features = []
+    with torch.no_grad(), progress("Reading", len(files)) as advance:
+        for batch in loader:
+            features.append(network(batch.to(device, memory_format=torch.channels_last))[0].half().cpu())
+            advance(len(batch))
+    return torch.cat(features)
 
 
 class _Pictures(Dataset[Tensor]):

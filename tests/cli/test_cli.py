@@ -13,6 +13,7 @@ from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
 from bilt_mm.cli.demo import SAMPLE
 from bilt_mm.hierarchy import as_hierarchy
+from bilt_mm.photos.manifest import Manifest
 
 NESTED = {"/".join(path): HUES[path[-1]] for path in PATHS}
 
@@ -76,8 +77,10 @@ def test_init_finds_splits_and_cuts_a_larger_tree_down(tmp_path):
     assert main(["init", "photos", "--tree", "tree.txt"]) == 0
     cfg = load_config("photos.py")
     assert sorted(as_hierarchy(cfg.model.head.hierarchy).classes) == sorted(HUES)
-    assert cfg.val_dataloader.dataset.data_root == "photos/valid"
-    assert cfg.test_dataloader.dataset.type == "HeldOutSplit"
+    assert as_hierarchy(cfg.taxonomy).classes == [*HUES, "unseen"]
+    manifest = Manifest.read(cfg.pictures)
+    folders = {(split, file.split("/")[1]) for split, file in zip(manifest.splits, manifest.files, strict=True)}
+    assert folders == {("train", "Train"), ("test", "Train"), ("val", "valid")}
 
 
 def test_a_class_called_train_is_no_split(tmp_path):

@@ -153,3 +153,10 @@ class TestMatching:
         for classes in (["orange", "juice"], ["orange", "pulp"]):
             with pytest.raises(ClassMatchError, match="could be any of"):
                 match_classes(tree, classes)
+
+
+def test_a_file_of_to_dict_is_read_as_it_is(tmp_path):
+    paths = [("2024", "a > b"), ("2024", "<b>IMG_1.jpg"), ("=x", "-----"), ("name",)]
+    tree = Hierarchy.from_paths(paths, aliases={("name",): ["7"]}, level_names=["year", "thing"])
+    (tmp_path / "tree.json").write_text(json.dumps(tree.to_dict()) + "\n")
+    assert Hierarchy.from_file(tmp_path / "tree.json").to_dict() == tree.to_dict()

@@ -20,7 +20,8 @@ from bilt_mm.datasets import NestedFolderDataset
 from bilt_mm.engine.checkpoints import read_checkpoint
 from bilt_mm.engine.image_record import image_record, recorded_images
 from bilt_mm.errors import InputError
-from bilt_mm.photos.splitting import draws, exceptions, is_held_out
+from bilt_mm.hierarchy import as_hierarchy
+from bilt_mm.photos.splitting import draws, held_out_pictures
 from bilt_mm.photos.survey import content_id, survey
 
 TREE = dict(paths=PATHS)
@@ -70,7 +71,8 @@ class TestSplits:
         Path(removed).unlink()
         moved = str(Path(before["test"].pop()).rename("photos/hare/relabelled.jpg"))
         before["test"].add(moved)
-        after = splits_of()
+        assert main(["init", "photos", "--out", "again.py", *RESNET]) == 0
+        after = splits_of("again.py")
         assert {split: files - added for split, files in after.items()} == before
         assert sum(map(len, after.values())) == 79
 
@@ -87,7 +89,7 @@ class TestSplits:
     def test_chance_leaves_no_class_untrained_or_untested(self, seed):
         labels = np.repeat(np.arange(300), np.arange(300) % 10 + 1)
         ids = np.random.RandomState(seed).randint(-(2**62), 2**62, len(labels))
-        held = is_held_out(ids, 0.15, seed, **exceptions(ids, labels, 0.15, seed))
+        held = held_out_pictures(ids, labels, 0.15, seed)
         sizes, out = np.bincount(labels), np.bincount(labels, held)
         assert (2 * out <= sizes).all()
         assert out[sizes >= 4].all()
@@ -116,7 +118,7 @@ class TestSplits:
         paint_classes(*(f"photos/{folder}" for folder in folders.values()))
         paint(Path("photos", folders["train"]).parents[folders["train"].count("seg_") == 2] / "pred/pred/0.jpg")
         assert main(["init", "photos", *RESNET]) == 0
-        assert "pred has no class folders" in capsys.readouterr().out
+        assert "Left out 1 picture (beside the folders of the splits)" in capsys.readouterr().out
         found = splits_of()
         for split, folder in folders.items():
             assert all(file.startswith(f"photos/{folder}/") for file in found[split])
@@ -127,16 +129,18 @@ class TestSplits:
         assert main(["init", "photos", *RESNET]) == 0
         assert build_runner(load_config("photos.py", TINY)).model.head.num_classes == 3
 
-    def test_splits_below_the_classes_are_refused(self, capsys):
-        paint_classes("photos/fox", "photos/hare", classes=("train", "test"))
-        assert main(["init", "photos", *RESNET]) == 1
-        assert "look like splits" in capsys.readouterr().err
+    def test_splits_may_lie_within_each_class(self):
+        paint_classes("photos/bus", "photos/train", classes=("train", "test"))
+        paint_classes("photos/tram", classes=("train",))
+        assert main(["init", "photos", *RESNET]) == 0
+        assert splits_of()["test"] == set(map(str, Path("photos").glob("*/test/*")))
+        assert as_hierarchy("photos.tree.json").classes == ["bus", "train", "tram"]
 
     def test_init_names_identical_files_in_two_splits(self, capsys):
         paint_classes("photos/train", "photos/test")
-        shutil.copy("photos/train/fox/2.jpg", "photos/test/hare/copy.jpg")
+        shutil.copy("photos/train/fox/2.jpg", "photos/test/fox/copy.jpg")
         assert main(["init", "photos", *RESNET]) == 0
-        assert "photos/test/hare/copy.jpg = photos/train/fox/2.jpg" in capsys.readouterr().out
+        assert "photos/test/fox/copy.jpg = photos/train/fox/2.jpg" in capsys.readouterr().out
 
 
 class TestTrainedImages:

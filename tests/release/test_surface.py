@@ -8,8 +8,8 @@ import pytest
 import surface
 
 SURFACES = {path.parent.name: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/surface.json")}
-WITHDRAWN: set[str] = set()
-"""Names, types and "COMMAND FLAG"s that were changed on purpose. The changelog has the upgrade step of each."""
+WITHDRAWN = {"LabelTableDataset table"}
+"""Names, types, "COMMAND FLAG"s and "CLASS ARGUMENT"s changed on purpose. The changelog has their upgrade steps."""
 _WIDER_NARGS = {None: ["?", "+", "*"], "+": ["*"], "?": ["*"]}
 every_release = pytest.mark.parametrize("release", sorted(SURFACES))
 
@@ -21,7 +21,7 @@ def kept(entries, prefix=""):
 def broken_calls(name, value, then):
     """How a call that fitted the arguments ``then`` could now fail, or mean something else."""
     now, faults = surface.arguments(value), []
-    for position, (argument, was) in enumerate(then.items()):
+    for position, (argument, was) in enumerate(kept(then, f"{name.rpartition('.')[2]} ").items()):
         if argument not in now:
             faults.append(f"{name} has lost {argument}")
         elif was["positional"] and not (now[argument]["positional"] and list(now).index(argument) == position):

@@ -11,11 +11,10 @@ from browser import needs_browser, probed
 from projects import HUES, PATHS, config, train, write_images, write_tree
 
 from bilt_mm import Hierarchy
-from bilt_mm.apis.starter import plan_project
 from bilt_mm.cli import main
-from bilt_mm.hierarchy.labels import Labels
-from bilt_mm.review.doubts import answer_doubts, label_doubts
-from bilt_mm.review.probe import folds_of, held_out_probabilities
+from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.review.cross_validation import folds_of, held_out_probabilities
+from bilt_mm.review.priorities import answer_priorities, label_priorities
 
 TREE = Hierarchy.from_paths(PATHS)
 AWKWARD = {'=fruit/<b>"pear", ripe': 0.0, "=fruit/äpple": 0.25, "veg/leek": 0.5, "veg/kale": 0.75}
@@ -37,15 +36,15 @@ def test_the_scores_follow_their_formulas():
     p = torch.randn(60, 6, generator=torch.Generator().manual_seed(0)).softmax(dim=1)
     labels, distances = torch.arange(60) % 6, tree.distances().float()
     odds = (p * distances[labels]).sum(dim=1) / p[range(60), labels]
-    torch.testing.assert_close(label_doubts(tree, p, labels).scores, odds.log())
+    torch.testing.assert_close(label_priorities(tree, p, labels).scores, odds.log())
     unseen = torch.linspace(0, 1, 60)
-    torch.testing.assert_close(answer_doubts(tree, p, unseen).scores, (p * distances[p.argmax(1)]).sum(1) + unseen)
-    torch.testing.assert_close(label_doubts(tree, p, torch.full((60,), tree.node("a"))).own, p[:, :3].sum(dim=1))
+    torch.testing.assert_close(answer_priorities(tree, p, unseen).scores, (p * distances[p.argmax(1)]).sum(1) + unseen)
+    torch.testing.assert_close(label_priorities(tree, p, torch.full((60,), tree.node("a"))).own, p[:, :3].sum(dim=1))
 
 
 def test_a_far_branch_comes_before_a_sibling():
     p = torch.tensor([[0.1, 0.9, 0, 0], [0.1, 0, 0.9, 0], [0.9, 0, 0.1, 0]])
-    assert label_doubts(TREE, p, torch.zeros(3).long()).ranking() == [1, 0, 2]
+    assert label_priorities(TREE, p, torch.zeros(3).long()).ranking() == [1, 0, 2]
 
 
 def test_no_picture_is_judged_by_a_classifier_that_learnt_it_or_its_copy():
@@ -74,7 +73,7 @@ def test_wrong_labels_come_first(mislabelled, capsys):
     assert {row["file"].rpartition("/")[2] for row in rows[:2]} == {"far.png", "near.png"}
     assert [row["suggestion"] for row in rows[:2]] == ["veg > leek"] * 2
     assert len(rows) == 48 and not any(cell.startswith("=") for row in rows for cell in row.values())
-    assert "1 picture(s) are not judged, since each is alone in its class" in capsys.readouterr().err
+    assert "Not ranked: 1 picture, since each is alone in its class" in capsys.readouterr().err
 
 
 PROBE = """<iframe src="out/index.html" width="1200" height="800"></iframe><script>
@@ -122,12 +121,9 @@ def test_a_person_corrects_labels_by_keyboard_and_init_reads_them(mislabelled, t
     assert (found["again"], found["markup"], found["width"]) == (found["table"], 0, 32)
 
     Path("labels.csv").write_text(found["table"], encoding="utf-8")
-    sources, read = plan_project(Path("photos"), None, {}, "labels.csv").sources, {}
-    for split in sources.configs:
-        dataset = sources.build(split)
-        nodes = Labels.of_dataset(dataset).nodes_in(sources.tree)
-        for info in map(dataset.get_data_info, range(len(dataset))):
-            read[info["img_path"].removeprefix("photos/")] = split, *sources.tree.path(nodes[info["gt_label"]])
+    manifest = read_photos(PhotoOptions(["photos"], ["labels.csv"]), allow_unseen=True).manifest
+    rows = zip(manifest.files, manifest.splits, manifest.labels, strict=True)
+    read = {file.removeprefix("photos/"): (split, *label) for file, split, label in rows if label}
     files = (file.relative_to("photos") for file in Path("photos").rglob("*.png"))
     wanted = {file.as_posix(): file.parts[:-1] for file in files if file.as_posix() != first[2]}
     for at, name in {0: "leek", 1: "leek", 4: "kale", 5: "okra"}.items():
@@ -144,7 +140,7 @@ def test_a_model_judges_only_pictures_that_it_did_not_train_on(tmp_path, capsys)
     Path("photos/test/10/0.png").rename("photos/test/1/wrong.png")
     rows = review("photos", "--model", model)
     assert (rows[0]["file"], rows[0]["suggestion"], len(rows)) == ("test/1/wrong.png", "high > 10", 32)
-    assert "32 picture(s) are not judged, since they trained this model" in capsys.readouterr().err
+    assert "Not ranked: 32 pictures, since they trained this model" in capsys.readouterr().err
 
     write_images(Path("new"), {"monday": HUES["1"], "between": 0.375}, count=3, noise=0)
     assert main(["review", "new", "--model", model, "--out", "out"]) == 1

@@ -1,6 +1,7 @@
 """Reading a tree from the files that people have. docs/trees.md describes the formats and options."""
 
 import inspect
+import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -134,6 +135,11 @@ def read_tree_file(path: str | os.PathLike[str], **options: Any) -> TreeFile:
 def _attempt(path: str | os.PathLike[str], options: Options, is_trial: bool = False) -> TreeFile:
     source = Source(path, options.get("encoding", "utf-8-sig"), options.get("sheet"))
     source.is_trial = is_trial
+    # `fit` and `init` store their trees so, and every run of their configs reads them.
+    if source.suffix == ".json" and source.text.startswith('{"format_version"'):
+        stored = Hierarchy.from_dict(json.loads(source.text))
+        tree = _selected(source, stored, *map(options.get, ("classes", "first_classes", "names", "multiple_parents")))
+        return TreeFile(_with_level_names(source, tree, options.get("level_names")), source.path, "json", source.notes)
     format, read = _read(source, options)
     source.notes["class order"] = source.notes.pop("class order", "as written")
     # Folders are named as they are, and cannot be misread.

@@ -1,8 +1,11 @@
 """Any of timm's networks, as a backbone."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
+import torch
 from mmengine.model import BaseModule
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
@@ -10,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from bilt_mm.errors import CheckpointError, InputError, require_number
 
+DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
 OWN_WEIGHTS = "timm://"
 """As an ``init_cfg``'s checkpoint: the weights that timm has for the model's name."""
 
@@ -108,3 +112,63 @@ def timm_network(model_name: str, image_size: int | None, **options: Any) -> Any
     if settings.fixed_input_size and image_size not in (None, settings.input_size[-1]):
         options["img_size"] = image_size
     return timm.create_model(model_name, num_classes=0, **options)
+
+
+class Traits(NamedTuple):
+    """The width of a model's features, and its kind: "batch norm", "layer norm" or "attention"."""
+
+    channels: int
+    kind: str
+
+
+@cache
+def traits_of(model_name: str, image_size: int) -> Traits:
+    """Found by running the model with random weights. Raises what timm raises if it does not take this size."""
+    settings = timm_settings(model_name)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        options = {}
+        if settings.fixed_input_size and image_size != settings.input_size[-1]:
+            # timm fits the weights of only some models to another size. Random ones show which, without a download.
+            weights = dict(state_dict=timm_network(model_name, None).state_dict())
+            options = dict(pretrained=True, pretrained_cfg_overlay=weights)
+        network = timm_network(model_name, image_size, **options).eval()
+        features = network(torch.zeros(1, 3, image_size, image_size))
+    if any(isinstance(module, _BatchNorm) for module in network.modules()):
+        return Traits(features.shape[1], "batch norm")
+    has_attention = any("Attention" in type(module).__name__ for module in network.modules())
+    return Traits(features.shape[1], "attention" if has_attention else "layer norm")
+
+
+def takes_size(model_name: str, image_size: int) -> bool:
+    """Whether a model, with its pretrained weights, runs on images of this side."""
+    timm_settings(model_name)
+    try:
+        traits_of(model_name, image_size)
+    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError):  # each model has its own
+        return False
+    return True
+
+
+def usable_size(model_name: str, wanted: int, is_given: bool = False) -> int:
+    """The nearest size in whole patches or else, unless the user has given it, the size that the model was made for."""
+    settings = timm_settings(model_name)
+    named = re.search(r"patch(\d+)", model_name)
+    patch = int(named[1]) if named and settings.fixed_input_size else 1
+    own, size = settings.input_size[-1], max(patch, round(wanted / patch) * patch)
+    if takes_size(model_name, size):
+        return size
+    if is_given:
+        raise InputError(
+            f"{model_name} does not take images of {wanted} pixels. Give --image-size {own}, its own size."
+        )
+    return own
+
+
+def describe_licence(model_name: str) -> str:
+    """A sentence on the licence of a model's pretrained weights, as timm records it."""
+    settings = timm_settings(model_name)
+    page = f" See https://huggingface.co/{settings.hf_hub_id}" if settings.hf_hub_id else ""
+    if not settings.license:
+        return f"timm records no licence for the pretrained weights of {model_name}.{page}"
+    limit = ", which forbids commercial use" if re.search(r"\bnc\b|non-?commercial", settings.license.lower()) else ""
+    return f"The pretrained weights have the licence {settings.license}{limit}.{page}"

@@ -6,26 +6,28 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bilt_mm.apis.fitting import CONFIG, MODEL, REPORT
 from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY
-from bilt_mm.messages import printable
+from bilt_mm.fit.fit_folder import CONFIG, MODEL, REPORT
+from bilt_mm.messages import counted, printable
 from bilt_mm.report.folder import DATA, PAGE
 
 _ADVICE_GIVEN, _CLASSES_NAMED = 3, 3
 _RARE_GAP, _ENOUGH_PASSES = 10, 5
 
 
-def verdict(folder: Path, metrics: Mapping[str, Any]) -> str:
+def summary(folder: Path, metrics: Mapping[str, Any]) -> str:
     """From the folder that ``fit`` has filled, and its metrics."""
     report = json.loads((folder / REPORT / DATA).read_text(encoding="utf-8"))
-    sentences = list(_standing(report, metrics))
+    sentences = list(_quality(report, metrics))
     advice = list(_advice(load_config(folder / CONFIG), report, metrics))[:_ADVICE_GIVEN]
-    lines = [" ".join(sentences), *(["", "What would help most:"] * bool(advice)), *(f"- {line}" for line in advice)]
+    lines = [" ".join(sentences)]
+    if advice:
+        lines += ["", "What would help most:", *(f"- {line}" for line in advice)]
     return "\n".join([*lines, "", f"The model is {folder / MODEL}, and the report is {folder / REPORT / PAGE}."])
 
 
-def _standing(report: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[str]:
+def _quality(report: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[str]:
     if "lca/accuracy" not in metrics:
         return
     images, share = report["levels"][-1]["images"], metrics["lca/accuracy"] / 100
@@ -40,7 +42,7 @@ def _standing(report: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator
         yield f"Its trusted answers are right for {metrics['fallback/accuracy']:.1%}, and {named:.0%} name a class."
     if "fallback/unseen_accuracy" in metrics:
         right, classes = metrics["fallback/unseen_accuracy"], len(report["unseen"])
-        yield f"For {classes:,} class(es) that it never saw, they are right for {right:.0%}."
+        yield f"For {counted(classes, 'class', 'classes')} that it never saw, they are right for {right:.0%}."
 
 
 def _advice(cfg: Any, report: Mapping[str, Any], metrics: Mapping[str, Any]) -> Iterator[str]:

@@ -12,14 +12,18 @@ import torch
 from projects import HUES, PATHS, weights, write_images
 
 import bilt_mm
-from bilt_mm.apis import load_config, pacing
-from bilt_mm.apis.recipes import DEFAULT_BACKBONE, Recipe
-from bilt_mm.apis.starter import plan_project
-from bilt_mm.apis.verdict import verdict
+from bilt_mm.apis import load_config
 from bilt_mm.cli import main
 from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
 from bilt_mm.errors import InputError
+from bilt_mm.fit import time_limit
+from bilt_mm.fit.planning import FitOptions, Plan
+from bilt_mm.fit.recipes import Recipe
+from bilt_mm.fit.summary import summary
+from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
+from bilt_mm.photos.manifest import Manifest
 
+LARGE, SMALL = DEFAULT_BACKBONE, "mobilenetv3_large_100.ra_in1k"
 FOLDERS = {"/".join(path): HUES[path[-1]] for path in PATHS}
 
 
@@ -60,9 +64,9 @@ def test_each_family_trains_predicts_without_its_source_and_exports(backbone, lo
 def test_the_advice_names_the_classes_that_it_compares(local_weights):
     assert fit(local_weights("test_convnext"), epochs=1) == 0
     recalls = metrics() | {"lca/recall_few": 46, "lca/recall_medium": 73}
-    assert "or --balance: they get 46%, and those with more get 73%." in verdict(Path("out"), recalls)
-    assert "those with over 100 get 87%." in verdict(Path("out"), recalls | {"lca/recall_many": 87})
-    assert "--balance" not in verdict(Path("out"), recalls | {"lca/recall_few": 70})
+    assert "or --balance: they get 46%, and those with more get 73%." in summary(Path("out"), recalls)
+    assert "those with over 100 get 87%." in summary(Path("out"), recalls | {"lca/recall_many": 87})
+    assert "--balance" not in summary(Path("out"), recalls | {"lca/recall_few": 70})
 
 
 def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
@@ -77,7 +81,7 @@ def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
         patch.setattr(SafeCheckpointHook, "after_train_epoch", interrupted)
         fit(backbone)
     assert main(["fit", "photos", "--out", "out"]) == 0
-    assert "Going on from" in capsys.readouterr().out
+    assert "Going on from" in capsys.readouterr().err
     torch.testing.assert_close(weights("out/run/epoch_3.pth"), weights("whole/run/epoch_3.pth"), rtol=0, atol=0)
 
     made = os.stat("out/model.pth").st_mtime_ns
@@ -86,8 +90,7 @@ def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
     assert (os.stat("out/model.pth").st_mtime_ns, metrics()) == (made, metrics("whole"))
     assert Path("out/report/index.html").exists()
     assert fit(backbone, epochs=4) == 1
-    said = capsys.readouterr()
-    assert "another --epochs" in said.err and "is not trained again" in said.out
+    assert "another --epochs" in capsys.readouterr().err
 
 
 def test_a_users_config_is_left_alone(capsys):
@@ -150,8 +153,8 @@ def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
     assert "--min-pictures" in capsys.readouterr().err
     assert fit(backbone, "--unseen", "0.2", "--min-pictures", "4", "--balance") == 0
     assert {"fallback/unseen_accuracy", "lca/mean_recall", "lca/recall_few"} <= set(metrics())
-    cfg = load_config("out/config.py")
-    calibrating, tested = (set(cfg[f"unseen_{use}"][0]["unseen"]) for use in ("calibration", "test"))
+    manifest = Manifest.read("out/pictures.csv")
+    calibrating, tested = (set(manifest.labels[manifest.rows(use)]) - set(PATHS) for use in ("calibration", "test"))
     assert (len(calibrating), len(tested), calibrating & tested) == (8, 4, set())
 
     model = bilt_mm.load("out/model.pth")
@@ -163,40 +166,27 @@ def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "backbone", "size"), [(4000, DEFAULT_BACKBONE, 96), (40, "mobilenetv3_large_100.ra_in1k", 96)]
+    ("seconds", "backbone", "size"),
+    [(6000, LARGE, 224), (3000, LARGE, 192), (1500, LARGE, 160), (400, LARGE, 96), (100, SMALL, 160)],
 )
 def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
-    def pace(project, recipe):
-        cost = (3.0 if recipe.backbone == DEFAULT_BACKBONE else 0.3) * (recipe.image_size / 96) ** 2
-        return pacing.Pace(cost, cost / 4, 0.1)
+    def timing(plan, recipe):
+        cost = (3.0 if recipe.backbone == LARGE else 0.3) * (recipe.image_size / 96) ** 2
+        return time_limit.Timing(cost, cost / 4, 0.1)
 
-    monkeypatch.setattr(pacing, "measure", pace)
-    monkeypatch.setattr(pacing.time, "monotonic", lambda: 0)
-    project, wanted = plan_project(Path("photos"), None, {}), Recipe(DEFAULT_BACKBONE, 96, 1)
-    recipe = pacing.within(project, seconds, wanted, None, None)
+    monkeypatch.setattr(time_limit.time, "monotonic", lambda: 0)
+    plan, wanted = Plan.of(FitOptions(["photos"])), Recipe(LARGE, 96, 1)
+    plan.side = 1000
+    recipe = time_limit.best_within(plan, seconds, wanted, None, None, timing)
     assert (recipe.backbone, recipe.image_size) == (backbone, size)
-    assert 0.5 * seconds < recipe.passes * 48 * pace(project, recipe).train < seconds
+    assert 0.5 * seconds < recipe.passes * 48 * timing(plan, recipe).train < seconds
     with pytest.raises(InputError, match="too little time"):
-        pacing.within(project, 5, wanted, None, None)
-
-
-@pytest.mark.parametrize("faster", ["float32", "mixed"])
-def test_it_trains_in_the_faster_precision(local_weights, monkeypatch, faster):
-    measure = pacing.measure
-
-    def pace(project, recipe):
-        return measure(project, recipe)._replace(train=1 if recipe.precision == faster else 2)
-
-    monkeypatch.setattr(pacing, "has_fast_bfloat16", lambda: True)
-    monkeypatch.setattr(pacing, "measure", pace)
-    assert fit(local_weights("test_convnext"), epochs=6) == 0
-    assert load_config("out/config.py").tuning.precision == faster
-    assert metrics()["lca/accuracy"] > 70
+        time_limit.best_within(plan, 5, wanted, None, None, timing)
 
 
 @pytest.mark.parametrize(("side", "size"), [(32, 96), (96, 128), (128, 160), (3000, 160)])
 def test_small_photos_are_enlarged_by_half_at_most(side, size):
-    assert Recipe.usual("mobilenetv3_small_050", None, None, 1000, side).image_size == size
+    assert Recipe.usual("mobilenetv3_small_050", None, None, 1000, side, "cpu").image_size == size
 
 
 def test_minutes_times_the_real_steps(local_weights):

@@ -2,13 +2,35 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.backbones.timm_features import usable_size
+from bilt_mm.photos.manifest import Manifest
+from bilt_mm.photos.splitting import group_ids
+from bilt_mm.review.features import features_of
+from bilt_mm.review.priorities import Priorities, priorities_of, tell_unranked
+
 FOLDS = 5
 _BATCH_SIZE, _LEAST_STEPS, _LEAST_PASSES = 128, 300, 3
 _RATE, _DECAY, _SMOOTHING = 2e-3, 0.05, 0.1
+
+
+def by_cross_validation(manifest: Manifest, tree: Hierarchy, backbone: str, image_size: int) -> Priorities:
+    """Over the labelled pictures themselves, on a frozen network's features."""
+    features = features_of(manifest.files.tolist(), backbone, usable_size(backbone, image_size))
+    labels, is_grouped = torch.from_numpy(manifest.nodes(tree)), any(manifest.groups)
+    # A copy goes with its original's group.
+    _, first, original = np.unique(manifest.ids, return_index=True, return_inverse=True)
+    units = group_ids(manifest.groups)[first[original]] if is_grouped else original
+    chunks = held_out_probabilities(features, labels, folds_of(torch.as_tensor(units), labels), tree.num_classes)
+    priorities = priorities_of(manifest, tree, ((rows, probabilities, None) for rows, probabilities in chunks))
+    alone = "their class has no picture in another group" if is_grouped else "each is alone in its class"
+    tell_unranked(int(priorities.scores.isinf().sum()), alone)
+    return priorities
 
 
 def folds_of(units: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,206 @@
+"""The network and the training that ``fit`` and ``init`` choose."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from bilt_mm.engine.tuning import Tuning
+from bilt_mm.errors import InputError
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.backbones.timm_features import (
+    DEFAULT_BACKBONE,
+    OWN_WEIGHTS,
+    describe_licence,
+    takes_size,
+    timm_settings,
+    traits_of,
+    usable_size,
+)
+from bilt_mm.models.heads.cost import WARN_ABOVE_PARAMETERS, quadratic_parameters
+
+RESNETS: dict[str, dict[str, Any]] = {
+    "resnet18": dict(depth=18, channels=512, weights="resnet18.a1_in1k"),
+    "resnet50": dict(depth=50, channels=2048, weights="resnet50.a1_in1k"),
+}
+"""These names mean MMPretrain's ResNets, with BiLT's head. Any other is one of timm's."""
+MOST_PASSES = 30
+# Of the backbone, as a share of the head's.
+_RATES = {"batch norm": 0.25, "layer norm": 0.075, "attention": 0.025}
+_MOST_PICTURES_PER_EPOCH = 20_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The choices that a user or a time limit can make.
+
+    Attributes:
+        backbone: One of ``RESNETS``, or a timm model.
+        image_size: The side of the training images.
+        passes: How often each training photo is seen; it need not be whole.
+        balance: Aim for mean recall.
+        device: The kind of device that it is for. Only "cuda" gets the long training on large images.
+    """
+
+    backbone: str
+    image_size: int
+    passes: float
+    balance: bool = False
+    device: str = "cpu"
+
+    @classmethod
+    def usual(
+        cls, backbone: str | None, image_size: int | None, passes: float | None, photos: int, side: int, device: str
+    ) -> "Recipe":
+        """What is not given, for so many training ``photos`` with this shorter ``side``."""
+        backbone = backbone or DEFAULT_BACKBONE
+        if backbone in RESNETS:
+            return cls(backbone, image_size or min(224, max(1, side // 32) * 32), passes or 20, device=device)
+        if not timm_settings(backbone).has_weights:
+            raise InputError(f"timm has no pretrained weights for {backbone}.")
+        size, least_passes, pictures = (224, 10, 50_000) if device == "cuda" else (160, 2, 5_500)
+        size = usable_size(backbone, image_size or min(size, largest_size(side)), is_given=bool(image_size))
+        passes = passes or min(MOST_PASSES, max(least_passes, round(pictures / photos, 1)))
+        return cls(backbone, size, passes, device=device)
+
+    def batch_size(self, photos: int) -> int:
+        """Small batches give a short training more steps, and cost a CPU nothing."""
+        is_large = self.backbone in RESNETS or self.device == "cuda"
+        return max(2, min(32 if is_large else 16, photos // 3))
+
+    def epochs(self, photos: int) -> int:
+        """A long pass that was fitted to a time limit is cut up, so that an interruption loses less."""
+        if self.passes == int(self.passes):
+            return int(self.passes)
+        return math.ceil(self.passes * max(1, photos / _MOST_PICTURES_PER_EPOCH))
+
+    def sampler(self, photos: int) -> dict[str, Any]:
+        """That of the training set."""
+        share = max(self.passes / self.epochs(photos), (self.batch_size(photos) + 1) / photos)
+        return (
+            dict(type="DefaultSampler") if share >= 1 else dict(type="ShortEpochSampler", share=float(f"{share:.4g}"))
+        )
+
+    def describe(self) -> str:
+        """In words."""
+        passes = "1 pass" if self.passes == 1 else f"{self.passes:g} passes"
+        return f"{self.backbone} at {self.image_size} pixels, for {passes} over the training photos"
+
+    def describe_licence(self) -> str:
+        """A sentence on the licence of the weights that the training starts from."""
+        return describe_licence(RESNETS[self.backbone]["weights"] if self.backbone in RESNETS else self.backbone)
+
+    def config(self, tree: Hierarchy, hierarchy: Any, photos: int) -> dict[str, Any]:
+        """Its keys of a config, in which ``hierarchy`` stands for the tree."""
+        config = self._resnet(tree) if self.backbone in RESNETS else self._timm(photos)
+        config["model"]["head"]["hierarchy"] = hierarchy
+        if self.balance:
+            config["model"]["head"]["balance"] = 1.0
+        config["train_cfg"].update(by_epoch=True, max_epochs=self.epochs(photos))
+        config["default_hooks"]["logger"] = dict(type="LoggerHook", interval=50)
+        # On Apple's GPUs, some operations fail or go wrong with the channels last.
+        config["tuning"] = dict(channels_last=self.device in ("cpu", "cuda"), precision=self._precision(), fused=True)
+        return config
+
+    def _precision(self) -> str:
+        """Mixed where the hardware has it. On a CPU, networks with BatchNorm gain nothing by it."""
+        if self.backbone in RESNETS:
+            return "float32"
+        gains = self.device == "cpu" and traits_of(self.backbone, self.image_size).kind != "batch norm"
+        return "mixed" if self.device == "cuda" or (gains and Tuning(precision="mixed").dtype("cpu")) else "float32"
+
+    def _resnet(self, tree: Hierarchy) -> dict[str, Any]:
+        resnet, size = RESNETS[self.backbone], self.image_size
+        weights = dict(type="Pretrained", checkpoint=f"hf://timm/{resnet['weights']}")
+        head = dict(type="LogitsTreeHead", in_channels=resnet["channels"])
+        if quadratic_parameters(tree.level_sizes, True, True) > WARN_ABOVE_PARAMETERS:
+            head.update(delta_rank=32, hidden_width=256)
+        return dict(
+            model=dict(
+                type="ImageClassifier",
+                backbone=dict(type="ResNet", depth=resnet["depth"], init_cfg=weights),
+                neck=dict(type="GlobalAveragePooling"),
+                head=head,
+            ),
+            data_preprocessor=dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], to_rgb=True),
+            train_pipeline=[
+                dict(type="LoadImageFromFile"),
+                dict(type="RandomResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0)),
+                dict(type="RandomFlip", prob=0.5),
+                dict(type="PackInputs"),
+            ],
+            test_pipeline=[
+                dict(type="LoadImageFromFile"),
+                dict(type="ResizeEdge", scale=size, edge="short", interpolation="area"),
+                dict(type="CenterCrop", crop_size=size),
+                dict(type="PackInputs"),
+            ],
+            optim_wrapper=_optimiser(_RATES["batch norm"]),
+            param_scheduler=dict(type="CosineAnnealingLR", by_epoch=False),
+            train_cfg={},
+            default_hooks=dict(
+                checkpoint=dict(
+                    type="CheckpointHook", interval=1, max_keep_ckpts=2, save_best="lca/accuracy", rule="greater"
+                )
+            ),
+        )
+
+    def _timm(self, photos: int) -> dict[str, Any]:
+        size, settings = self.image_size, timm_settings(self.backbone)
+        channels, kind = traits_of(self.backbone, size)
+        # Training crops show things larger than whole photos do.
+        test_size = size + (16 if size >= 128 else 8)
+        if settings.fixed_input_size or not takes_size(self.backbone, test_size):
+            test_size = size
+        resizing = dict(backend="pillow", interpolation="bilinear")
+        warm_up = max(2, round(0.15 * self.passes * photos / self.batch_size(photos)))
+        return dict(
+            model=dict(
+                type="ImageClassifier",
+                backbone=dict(
+                    type="TimmFeatures",
+                    model_name=self.backbone,
+                    image_size=size,
+                    frozen=0.35 if self.device == "cuda" or kind == "batch norm" else 0.55,
+                    frozen_depthwise=self.device == "cpu" and kind == "layer norm",
+                    init_cfg=dict(type="Pretrained", checkpoint=OWN_WEIGHTS),
+                ),
+                head=dict(type="TreePriorHead", in_channels=channels),
+            ),
+            data_preprocessor=dict(
+                mean=[round(255 * value, 3) for value in settings.mean],
+                std=[round(255 * value, 3) for value in settings.std],
+                to_rgb=True,
+            ),
+            train_pipeline=[
+                dict(type="LoadPicture", least_side=2 * size),
+                dict(type="RandomResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0), **resizing),
+                dict(type="RandomFlip", prob=0.5),
+                dict(type="ColorJitter", brightness=0.3, contrast=0.3, saturation=0.2),
+                dict(type="PackInputs"),
+            ],
+            test_pipeline=[
+                dict(type="LoadPicture", least_side=2 * test_size),
+                dict(type="ResizeEdge", scale=test_size, edge="short", **resizing),
+                dict(type="CenterCrop", crop_size=test_size),
+                dict(type="PackInputs"),
+            ],
+            optim_wrapper=_optimiser(_RATES[kind]),
+            param_scheduler=[
+                dict(type="LinearLR", start_factor=0.04, by_epoch=False, end=warm_up),
+                dict(type="CosineAnnealingLR", by_epoch=False),
+            ],
+            train_cfg=dict(val_interval=5),
+            default_hooks=dict(checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=1)),
+        )
+
+
+def largest_size(side: int) -> int:
+    """A pretrained network gains from small photos being enlarged by half, and needs about 96 pixels to work with."""
+    return max(96, 3 * side // 64 * 32)
+
+
+def _optimiser(backbone_rate: float) -> dict[str, Any]:
+    return dict(
+        optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05),
+        paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=backbone_rate))),
+    )

@@ -1,0 +1,167 @@
+"""Making one class of all the ways in which it is written, and finding it in a tree."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from bilt_mm.errors import ClassMatchError
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.matching import candidates, typing_slips
+from bilt_mm.hierarchy.tree import natural_order
+from bilt_mm.messages import counted, printable, shell_words
+from bilt_mm.photos.manifest import Label
+
+Aliases = Mapping[Label, Sequence[str]]
+_SHOWN = 5
+# A name is taken for a slip only if the one that it resembles has so many times its pictures.
+_COMMONER = 4
+
+
+def renamed_label(label: Label, names: Mapping[str, str]) -> Label:
+    """With each name that is a key of ``names`` replaced by its value: a name, a path, or nothing."""
+    new = ([part.strip() for part in names[name].split(" > ")] if name in names else [name] for name in label)
+    return tuple(part for parts in new for part in parts if part)
+
+
+def usual_spellings(counts: Mapping[Label, int], distinct: Iterable[Collection[Label]] = ()) -> dict[Label, Label]:
+    """Each label in its commonest spelling, among those that differ in case, spacing or closing punctuation.
+
+    Args:
+        counts: The number of pictures with each label.
+        distinct: Sets of labels within which every difference is meant, as that of two folders side by side is.
+    """
+    meant = set()
+    for labels in distinct:
+        forms = Counter(tuple(map(_spelling, start)) for start in _starts(labels))
+        meant |= {form for form, count in forms.items() if count > 1}
+    spellings: dict[Label, Counter[str]] = defaultdict(Counter)
+    for label, count in counts.items():
+        for start in _starts([label]):
+            spellings[tuple(map(_spelling, start))][start[-1]] += count
+
+    def usual(start: Label) -> str:
+        form = tuple(map(_spelling, start))
+        return start[-1] if form in meant else spellings[form].most_common(1)[0][0]
+
+    return {label: tuple(usual(label[: depth + 1]) for depth in range(len(label))) for label in counts}
+
+
+def completed(sources: Sequence[Collection[Label]]) -> dict[Label, Label]:
+    """The labels of one table or folder that end exactly one longer path of another, as that path."""
+    endings: dict[Label, set[Label]] = defaultdict(set)
+    starts = list(map(_starts, sources))
+    for path in set().union(*starts) if len(sources) > 1 else ():
+        for depth in range(1, len(path)):
+            endings[path[depth:]].add(path)
+    longer = {}
+    for labels, own in zip(sources, starts, strict=True):
+        for label in labels:
+            paths = endings.get(label, set())
+            deepest = max(paths, key=len, default=label)
+            if paths and paths.isdisjoint(own) and all(deepest[-len(path) :] == path for path in paths):
+                longer[label] = deepest
+    return longer
+
+
+def tree_of(labels: Collection[Label], aliases: Aliases, level_names: Sequence[str]) -> Hierarchy:
+    """The tree that the labels span, in sorted order. A table pads a shallow class by repeating its name."""
+    padded = Hierarchy.from_paths(sorted(labels, key=lambda label: list(map(natural_order, label))))
+    paths = []
+    for node in range(padded.num_classes):
+        parent = padded.parents[node]
+        while parent != padded.root and padded.leaf_counts[parent] == 1 and padded.names[parent] == padded.names[node]:
+            node, parent = parent, padded.parents[parent]
+        paths.append(padded.path(node))
+    starts = _starts(paths)
+    known = {label: names for label, names in aliases.items() if names and label in starts}
+    return Hierarchy.from_paths(paths, aliases=known, level_names=level_names if len(level_names) > 1 else None)
+
+
+def matched(labels: Collection[Label], tree: Hierarchy, aliases: Aliases | None = None) -> dict[Label, Label]:
+    """The path in the tree of each label that it has: by that, by another name, or by the class that it lies below."""
+    tries = {label: [*_forms(label, (aliases or {}).get(label, ()))] for label in labels}
+    keys = list({key: None for label, forms in tries.items() for key in (*forms, *_starts([label]))})
+    nodes = dict(zip(keys, candidates(tree, keys), strict=True))
+    found = {label: next(filter(None, map(nodes.get, forms)), []) for label, forms in tries.items()}
+    are_all_classes = (
+        len({node for fits in found.values() for node in fits if node < tree.num_classes}) == tree.num_classes
+    )
+
+    paths = {}
+    for label, fits in found.items():
+        above = (nodes[label[:depth]] for depth in range(1, len(label)))
+        fits = fits or next((each for each in above if len(each) == 1 and each[0] < tree.num_classes), [])
+        if len(fits) > 1 and are_all_classes:
+            fits = [node for node in fits if node < tree.num_classes] or fits
+        if len(fits) > 1:
+            fits = [node for node in fits if tree.path(node) == label] or fits
+        if len(fits) > 1:
+            offers = " or ".join(rename_offer(label[-1], " > ".join(tree.path(node))) for node in fits[:_SHOWN])
+            raise ClassMatchError(f"The label {shown(label)!r} fits {len(fits)} places in the tree. Give {offers}")
+        if fits:
+            paths[label] = tree.path(fits[0])
+    return paths
+
+
+def refuse_slips(counts: Mapping[Label, int], confirmed: Collection[str]) -> None:
+    """Refuse a rare name that is a typing slip away from a commoner one in its group, unless it is ``confirmed``."""
+    groups: dict[Label, Counter[str]] = defaultdict(Counter)
+    for label, count in counts.items():
+        for start in _starts([label]):
+            groups[start[:-1]][start[-1]] += count
+    for sizes in groups.values():
+        for size in sorted(size for size in set(sizes.values()) if _COMMONER * size <= max(sizes.values())):
+            rare = [name for name, count in sizes.items() if count == size and name not in confirmed]
+            for name, meant in typing_slips(rare, (name for name in sizes if sizes[name] >= _COMMONER * size)).items():
+                raise ClassMatchError(
+                    f"{name!r} ({counted(size, 'picture')}) looks like a slip for {meant!r} ({sizes[meant]:,}). "
+                    f"Correct it, or give {rename_offer(name, meant)} or, if it is a class of its own, "
+                    f"{rename_offer(name, name)}"
+                )
+
+
+def refuse_missing(labels: Sequence[Label], tree: Hierarchy, whose: str, remedy: str) -> None:
+    """Refuse labels that the tree lacks, and offer its nearest names."""
+    known = {name: node for node in range(tree.root) for name in (tree.names[node], *tree.aliases.get(node, ()))}
+    slips, lines = typing_slips([label[-1] for label in labels], known), []
+    for label in labels[:_SHOWN]:
+        near = [slips[label[-1]]] if label[-1] in slips else difflib.get_close_matches(label[-1], known, n=1)
+        if near == [label[-1]]:
+            hint = f": it has {shown(tree.path(known[near[0]]))!r}"
+        else:
+            hint = f": for {near[0]!r}, give {rename_offer(label[-1], near[0])}" if near else ""
+        lines.append(f"  {shown(label)!r}{hint}")
+    if len(labels) > _SHOWN:
+        lines.append(f"  and {len(labels) - _SHOWN:,} more")
+    if labels:
+        ending = f"{remedy} {rename_offer(labels[0][-1], '')} says that a name is no class."
+        raise ClassMatchError("\n".join([f"These labels are not in {whose}:", *lines, ending]))
+
+
+def shown(label: Label) -> str:
+    """A label, for a message."""
+    return " > ".join(map(printable, label))
+
+
+def rename_offer(old: str, new: str) -> str:
+    """The option that renames a class."""
+    pair = f"{old}={new}"
+    return shell_words([f"--rename={pair}"] if old.startswith("-") else ["--rename", pair])
+
+
+def _forms(label: Label, aliases: Sequence[str]) -> Iterable[Label | str]:
+    """A lone name may be an id or a path, which only text is looked up as. A column with gaps holds the id 3 as 3.0."""
+    for name in (label[-1], re.sub(r"^(\d+)\.0$", r"\1", label[-1]), *aliases):
+        yield (*label[:-1], name) if len(label) > 1 else name
+
+
+def _starts(labels: Iterable[Label]) -> set[Label]:
+    return {label[:depth] for label in labels for depth in range(1, len(label) + 1)}
+
+
+def _spelling(name: str) -> str:
+    """``Great_Tit.`` equals ``great tit``, and ``3.0`` equals ``3``; but ``A-`` is not ``A``, nor ``-1`` ``1``."""
+    name = re.sub(r"(?<=[^\W\d])[.,;:]+$|(?<=\d)\.0$", "", unicodedata.normalize("NFKC", name).casefold().strip())
+    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", name)

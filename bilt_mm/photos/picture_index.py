@@ -1,0 +1,153 @@
+"""All pictures under the user's folders, and finding the one that a row of a table names."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+
+from bilt_mm.errors import InputError
+from bilt_mm.photos.decoding import picture_suffixes
+from bilt_mm.photos.listing import FolderPath, common_start, picture_names
+
+_ADDRESS = re.compile(r"\w+://|/data/(local-files|upload)/")
+
+
+class Folder(NamedTuple):
+    """One that holds pictures: the user's folder that it lies in, its path from there, and its rows of the index."""
+
+    root: Path
+    path: FolderPath
+    rows: slice
+
+
+class Match(NamedTuple):
+    """The pictures that a name fits.
+
+    Attributes:
+        rows: Their rows of the index.
+        names_root: Whether the name has the user's folder at its place, or another; None if it starts below that.
+    """
+
+    rows: list[int]
+    names_root: bool | None = None
+
+
+class PictureIndex:
+    """The pictures under some folders. One that lies under two of them belongs to the inner one.
+
+    Attributes:
+        roots: The folders, each once.
+        files: The pictures' paths, folder by folder, in sorted order.
+        folders: The folders that hold them.
+        others: The number of other files, by suffix.
+    """
+
+    def __init__(self, roots: Sequence[str | os.PathLike[str]]) -> None:
+        real: dict[Path, Path] = {}
+        for root in (Path(root).expanduser() for root in roots):
+            if not root.is_dir():
+                raise InputError(f"{root} is not a folder.")
+            real.setdefault(root.resolve(), root)
+        self.roots = list(real.values())
+        self.files: list[str] = []
+        self.folders: list[Folder] = []
+        self.others: Counter[str] = Counter()
+        for own, root in real.items():
+            within = [other.relative_to(own).parts for other in real if own in other.parents]
+            for path, names in picture_names(root, self.others):
+                if not any(path[: len(inner)] == inner for inner in within):
+                    start, first = os.path.join(root.joinpath(*path), "").removeprefix(f".{os.sep}"), len(self.files)
+                    self.files += [start + name for name in names]
+                    self.folders.append(Folder(root, path, slice(first, len(self.files))))
+        self._folder_of = np.repeat(np.arange(len(self.folders)), [rows.stop - rows.start for *_, rows in self.folders])
+        self._names_above = [_names(os.path.abspath(root.joinpath(*path))) for root, path, _ in self.folders]
+        self._by_ending: dict[int, dict[str, int | list[int]]] = {}
+
+    def folder_of(self, row: int) -> Folder:
+        """The folder that holds a picture."""
+        return self.folders[self._folder_of[row]]
+
+    def find(self, name: str, near: Sequence[str] = ()) -> Match:
+        """The pictures that a name fits, in any case and with or without its suffix.
+
+        The name's folders must be the last ones of the picture's path. They may also start otherwise, as on another
+        computer, if they end in the picture's whole path from the user's folder. Of several pictures, those are
+        preferred that lie in one of the folders ``near``.
+        """
+        match = self._find(name, near)
+        if not match.rows and _ADDRESS.match(name):
+            # Label Studio serves a local file as ...?d=PATH, and puts a mark before the name of an uploaded one.
+            path = unquote(name.partition("?d=")[2] or name.partition("?")[0])
+            match = self._find(re.sub(r".*/data/upload/\d+/([0-9a-f]{8}-)?", "", "/" + path), near)
+        return match
+
+    def _find(self, name: str, near: Sequence[str]) -> Match:
+        *folders, last = _names(name) or [""]
+        stem, suffix = _split_suffix(last)
+        rows = self._look_up([stem])
+        if len(rows) > 1 and folders:
+            # Cameras all use the same names, so this spares a look at each camera's picture.
+            rows = self._look_up([folders[-1], stem]) or [row for row in rows if not self.folder_of(row).path]
+        fits = {}
+        for row in rows:
+            if not suffix or _split_suffix(self.files[row].lower())[1] == suffix:
+                agreeing = _common_ending(folders, self._names_above[self._folder_of[row]])
+                if agreeing >= min(len(folders), len(self.folder_of(row).path)):
+                    fits[row] = agreeing
+        if not fits:
+            return Match([])
+        agreeing = max(fits.values())
+        rows = [row for row in fits if fits[row] == agreeing]
+        if len(rows) > 1:
+            rows = [row for row in rows if name.endswith(os.path.basename(self.files[row]))] or rows
+            for wanted in map(_plain, near):
+                rows = [row for row in rows if wanted in self._names_above[self._folder_of[row]]] or rows
+            rows = [row for row in rows if folders and len(self.folder_of(row).path) == len(folders)] or rows
+        depth = len(self.folder_of(rows[0]).path)
+        return Match(rows, agreeing > depth if len(folders) > depth else None)
+
+    def _look_up(self, ending: list[str]) -> list[int]:
+        """The pictures whose paths end in these names, the last without its suffix."""
+        if len(ending) not in self._by_ending:
+            index = self._by_ending[len(ending)] = {}
+            for folder, above in zip(self.folders, self._names_above, strict=True):
+                start = "".join(f"{name}/" for name in above[len(above) + 1 - len(ending) :])
+                for row in range(folder.rows.start, folder.rows.stop):
+                    key = start + _split_suffix(_plain(os.path.basename(self.files[row])))[0]
+                    # Nearly all are unique, and a list for each would take most of the memory.
+                    known = index.setdefault(key, row)
+                    if isinstance(known, list):
+                        known.append(row)
+                    elif known != row:
+                        index[key] = [known, row]
+        found = self._by_ending[len(ending)].get("/".join(ending), [])
+        return found if isinstance(found, list) else [found]
+
+
+def has_picture_suffix(name: str) -> bool:
+    """Whether a name ends as a picture's does."""
+    return bool(_split_suffix(name.lower())[1])
+
+
+def _plain(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in _plain(path).replace("\\", "/").split("/") if name not in ("", ".", "..")]
+
+
+def _split_suffix(name: str) -> tuple[str, str]:
+    """A name, and apart from it its suffix, if that is a picture's."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, suffix.replace("jpeg", "jpg")) if dot + suffix in picture_suffixes() else (name, "")
+
+
+def _common_ending(first: list[str], second: list[str]) -> int:
+    return len(common_start([first[::-1], second[::-1]])) if first else 0
