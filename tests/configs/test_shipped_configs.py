@@ -1,11 +1,13 @@
 """Every config trains and tests for a few steps, on generated files of the real layout."""
 
+import json
 import shutil
 from statistics import fmean
 
 import layouts
 import pytest
 import torch
+from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 from mmpretrain.models import ResNet
@@ -24,6 +26,8 @@ NAMES = sorted(
     for path in shipped_configs().rglob("*.py")
     if "_base_" not in path.parts and path.name != "imagenet_animal.py"
 )
+# These have a decision rule, or a training that one follows.
+SHARING = ("study/bilt", "study/ce", "study/crm", "study/hie")
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +45,11 @@ def data(tmp_path_factory):
 
 
 def cut_short(name, work_dir):
-    cfg = load_config(name, {"work_dir": str(work_dir)})
+    # Laying a config's text out for the log would take a fifth of the time.
+    cfg = Config(load_config(name, {"work_dir": str(work_dir)}).to_dict(), format_python_code=False)
     for section in sections(list(cfg.values())):
         section.update({key: 0 for key in ("num_workers",) if key in section})
-        section.update({key: 32 for key in ("scale", "crop_size") if section.get(key, 0) > 32})
+        section.update({key: 16 for key in ("scale", "crop_size") if key in section})
         section.update({key: 1 for key in ("per_class", "max_epochs") if key in section})
         if section.get("type") == "WideResNet":
             section["depth"] = 10
@@ -78,14 +83,27 @@ class Answers(Hook):
             yield int(sample.gt_label), int(answer)
 
 
-def trained(name, work_dir):
-    cfg = cut_short(name, work_dir)
-    cfg.merge_from_dict({"train_dataloader.batch_size": 3, "model.backbone.init_cfg": None})
-    cfg.default_hooks.checkpoint.update(save_last=False, interval=-1)
-    runner = build_runner(cfg)
-    runner.register_hook(Gradients())
-    runner.train()
-    return cfg, find_checkpoint(cfg.work_dir)
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Gives a config and its checkpoint. Configs that differ only in their decision rule share one training."""
+    kept, checkpoints = tmp_path_factory.mktemp("kept"), {}
+
+    def trained(name, work_dir):
+        cfg = cut_short(name, work_dir)
+        cfg.merge_from_dict({"train_dataloader.batch_size": 3, "model.backbone.init_cfg": None})
+        cfg.default_hooks.checkpoint.update(save_last=False, interval=-1)
+        key = json.dumps({**cfg.to_dict(), "decision_rule": None, "work_dir": None}, sort_keys=True)
+        if key not in checkpoints:
+            runner = build_runner(cfg)
+            runner.register_hook(Gradients())
+            runner.train()
+            checkpoints[key] = find_checkpoint(cfg.work_dir)
+            if name.startswith(SHARING):
+                checkpoints[key] = shutil.move(checkpoints[key], kept / f"{len(checkpoints)}.pth")
+        return cfg, str(checkpoints[key])
+
+    yield trained
+    shutil.rmtree(kept)
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +114,7 @@ def remove_checkpoints(tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_trains_and_tests(data, tmp_path, monkeypatch, name):
+def test_it_trains_and_tests(data, trained, tmp_path, monkeypatch, name):
     # One block to a stage is quicker, and has the widths that the heads must match.
     monkeypatch.setitem(ResNet.arch_settings, 50, (ResNet.arch_settings[50][0], (1, 1, 1, 1)))
     monkeypatch.chdir(data)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import timm
+from mmengine.config import Config
 
 from bilt_mm import HierarchicalInferencer
 from bilt_mm.apis import build_runner, load_config
@@ -47,7 +48,8 @@ def logits_answers(calibration, logits):
 
 def samples(config):
     """For each split: the file of each sample, the path of its label, and that of its class if it is unseen."""
-    cfg = load_config(config)
+    # Laying these configs out for the log would take seconds.
+    cfg = Config(load_config(config).to_dict(), format_python_code=False)
     runner, tree, found = build_runner(cfg), as_hierarchy(cfg.model.head.hierarchy), {}
     for split in ("train", "val", "test"):
         dataset = getattr(runner, f"{split}_dataloader").dataset

@@ -66,11 +66,12 @@ def root(tmp_path):
 def study(tmp_path_factory):
     root = write_data(tmp_path_factory.mktemp("study"))
     second = study_config(root, "parents", dict(type="ParentsHead", in_channels=8, hierarchy=TREE))
+    own_module = dict(custom_imports=dict(imports=["bilt_mm", __name__]), custom_hooks=[dict(type="InterruptOnce")])
     configs = [
         study_config(root, "ce", flat_head()),
         study_config(root, "=crm $x$", flat_head(), decision_rule=dict(type="CRMRule")),
         study_config(root, "hie", flat_head(), decision_rule=dict(type="HiERule", config=second, checkpoint="")),
-        study_config(root, "bilt", BILT),
+        study_config(root, "bilt", BILT, **own_module),
     ]
     command = ["compare", *configs, "--seeds", "0", "1", "--grid", "model.head.loss.alpha=0,2"]
     command += ["--work-dir", str(root / "runs"), "--out", str(root / "out")]
@@ -168,17 +169,11 @@ def test_runs_that_start_in_the_same_second_keep_their_own_log_and_best_epoch(ro
         assert f"seed: {1 - seed}" not in logs
 
 
-def test_two_jobs_know_the_configs_own_modules(root):
-    imports = dict(imports=["bilt_mm", __name__])
-    path = study_config(root, "bilt", BILT, custom_imports=imports, custom_hooks=[dict(type="InterruptOnce")])
-    assert main(["compare", path, "--seeds", "0", "--jobs", "2", "--work-dir", str(root)]) == 0
-    assert len(trainings(root)) == 1
-
-
-def test_two_jobs_give_the_figures_of_one(study):
+def test_two_jobs_know_the_configs_own_modules_and_give_the_figures_of_one(study):
     root, command = study
     assert main([*command, "--seeds", "0", "--jobs", "2", "--work-dir", str(root / "2"), "--out", str(root / "2")]) == 0
     assert rows(root / "2/runs.csv") == [run for run in rows(root / "out/runs.csv") if run["seed"] == "0"]
+    assert len(trainings(root / "2")) == 4
 
 
 def test_a_grid_crosses_its_keys_and_a_sweep_takes_them_in_turn(root):
