@@ -94,11 +94,11 @@ def class_paths(
         holders_are_groups: A folder that holds pictures is a group, and no class, unless it is at the top.
     """
     children = _children(paths)
-    end_alike = len(set(paths)) > 1 and len({path[-1:] for path in paths}) == 1
+    end_alike = len(set(paths)) > 1 and len({path[1:][-1:] for path in paths}) == 1
 
     def is_class(start: FolderPath) -> bool:
         name, is_alone = start[-1], len(children[start[:-1]]) == 1
-        if is_alone and (_CONTAINER.fullmatch(name) or (end_alike and start not in children)):
+        if is_alone and (_CONTAINER.fullmatch(name) or (end_alike and len(start) > 1 and start not in children)):
             return False
         return not (_DATE.fullmatch(name) or _CAMERA.fullmatch(name))
 

@@ -34,15 +34,15 @@ def usual_spellings(counts: Mapping[Label, int], distinct: Iterable[Collection[L
     """
     meant = set()
     for labels in distinct:
-        forms = Counter(tuple(map(_spelling, start)) for start in _starts(labels))
+        forms = Counter(_form(start) for start in _starts(labels))
         meant |= {form for form, count in forms.items() if count > 1}
     spellings: dict[Label, Counter[str]] = defaultdict(Counter)
     for label, count in counts.items():
         for start in _starts([label]):
-            spellings[tuple(map(_spelling, start))][start[-1]] += count
+            spellings[_form(start)][start[-1]] += count
 
     def usual(start: Label) -> str:
-        form = tuple(map(_spelling, start))
+        form = _form(start)
         return start[-1] if form in meant else spellings[form].most_common(1)[0][0]
 
     return {label: tuple(usual(label[: depth + 1]) for depth in range(len(label))) for label in counts}
@@ -54,11 +54,11 @@ def completed(sources: Sequence[Collection[Label]]) -> dict[Label, Label]:
     starts = list(map(_starts, sources))
     for path in set().union(*starts) if len(sources) > 1 else ():
         for depth in range(1, len(path)):
-            endings[path[depth:]].add(path)
+            endings[_form(path[depth:])].add(path)
     longer = {}
     for labels, own in zip(sources, starts, strict=True):
         for label in labels:
-            paths = endings.get(label, set())
+            paths = endings.get(_form(label), set())
             deepest = max(paths, key=len, default=label)
             if paths and paths.isdisjoint(own) and all(deepest[-len(path) :] == path for path in paths):
                 longer[label] = deepest
@@ -81,7 +81,7 @@ def tree_of(labels: Collection[Label], aliases: Aliases, level_names: Sequence[s
 
 def matched(labels: Collection[Label], tree: Hierarchy, aliases: Aliases | None = None) -> dict[Label, Label]:
     """The path in the tree of each label that it has: by that, by another name, or by the class that it lies below."""
-    tries = {label: [*_forms(label, (aliases or {}).get(label, ()))] for label in labels}
+    tries = {label: [*_keys(label, (aliases or {}).get(label, ()))] for label in labels}
     keys = list({key: None for label, forms in tries.items() for key in (*forms, *_starts([label]))})
     nodes = dict(zip(keys, candidates(tree, keys), strict=True))
     found = {label: next(filter(None, map(nodes.get, forms)), []) for label, forms in tries.items()}
@@ -151,7 +151,7 @@ def rename_offer(old: str, new: str) -> str:
     return shell_words([f"--rename={pair}"] if old.startswith("-") else ["--rename", pair])
 
 
-def _forms(label: Label, aliases: Sequence[str]) -> Iterable[Label | str]:
+def _keys(label: Label, aliases: Sequence[str]) -> Iterable[Label | str]:
     """A lone name may be an id or a path, which only text is looked up as. A column with gaps holds the id 3 as 3.0."""
     for name in (label[-1], re.sub(r"^(\d+)\.0$", r"\1", label[-1]), *aliases):
         yield (*label[:-1], name) if len(label) > 1 else name
@@ -159,6 +159,10 @@ def _forms(label: Label, aliases: Sequence[str]) -> Iterable[Label | str]:
 
 def _starts(labels: Iterable[Label]) -> set[Label]:
     return {label[:depth] for label in labels for depth in range(1, len(label) + 1)}
+
+
+def _form(label: Label) -> Label:
+    return tuple(map(_spelling, label))
 
 
 def _spelling(name: str) -> str:

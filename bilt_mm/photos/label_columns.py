@@ -220,7 +220,7 @@ class LabelColumns:
         if not possible:
             raise self._table.error("There is no column of labels beside the pictures' names.")
         if len(possible) > 1 or (not headed and len(filled) > 1 and _NO_LABEL.fullmatch(self._words(possible[0]))):
-            possible.sort(key=lambda at: len(self._values(at)))
+            possible.sort(key=lambda at: (len(self._values(at)), -at))
             nests = len(possible) > 1 and all(groups(self._cells(a), self._cells(b)) for a, b in pairwise(possible))
             choices = [[at] for at in reversed(possible)][:_MOST_OFFERS]
             raise self._which_labels([*choices, possible] if nests else choices)
@@ -262,9 +262,10 @@ class LabelColumns:
         return [at for at in columns if 1 < len(self._values(at)) < len(self._rows)] or columns
 
     def _which_labels(self, choices: Sequence[Sequence[int]]) -> Exception:
+        row = ", ".join(self._rows[0])[:200]
         offers = [{"label_columns": list(map(self._name, choice))} for choice in choices]
         return self._table.ambiguity(
-            "The headings do not settle which columns hold the labels, coarse to fine.", offers
+            f"The headings do not settle which columns hold the labels, coarse to fine. A row is {row!r}.", offers
         )
 
     def _names_picture(self, text: str) -> bool:

@@ -135,6 +135,9 @@ def read_label_table(
     level_names = [] if columns.is_one_hot else list(map(columns.heading, columns.labels))
     reading = [f"{file.path} was read as {export.kind}", *columns.describe()]
     table = LabelTable(manifest, aliases, level_names, export.tree, columns.group is not None, reading, strays)
+    if not manifest.is_used.any() and PREDICTED in manifest.left_out:
+        problem = "A machine gave all its labels for these pictures, and a model would learn its mistakes. Check them."
+        raise file.ambiguity(f"{problem} Or do you trust them?", [{"predicted": True}])
     if not manifest.is_used.any():
         lines = [*reading[1:], *table.describe_strays(), *manifest.describe_left_out()]
         raise file.error("\n".join(["It labels none of the pictures.", *lines]))
