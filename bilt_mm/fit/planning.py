@@ -95,6 +95,7 @@ class Plan:
     @classmethod
     def of(cls, options: FitOptions) -> "Plan":
         """Survey the photos, choose the classes, and hold out the splits that are missing."""
+        options.torch_device()
         start = Checkpoint.read(options.start) if options.start else None
         photos = read_photos(options, allow_unseen=bool(options.unseen))
         manifest, taxonomy = leaks.without_contradictions(photos.manifest), photos.taxonomy

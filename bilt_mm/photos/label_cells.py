@@ -13,8 +13,8 @@ from bilt_mm.photos.manifest import Label
 from bilt_mm.tables import Options, Row, TextFile
 
 _LIKELY_MISSING = frozenset(["NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", r"\N", "-", "--", "?"])
-# Not in ">5 mm" or "length>5".
-_ARROW = re.compile(r" > |(?<=[^-<=])>(?![\d=]|$)")
+# Not in ">5 mm", "length>5" or "<i>Parus</i>".
+_ARROW = re.compile(r"(?<=[^-=])>(?![\d=]|$)")
 
 
 def labels_of(
@@ -105,7 +105,9 @@ def _paths(file: TextFile, texts: set[str], separator: Any, tree: Hierarchy | No
         elif not separator and not texts.isdisjoint(set(re.split(r"\s*[;|]\s*", text)) - {text, ""}):
             paths.setdefault(text, None)
         else:
-            names = text.split(str(separator)) if separator else _ARROW.split(text)
+            names = (
+                text.split(str(separator or " > ")) if separator or " > " in text or "<" in text else _ARROW.split(text)
+            )
             paths.setdefault(text, tuple(name.strip().replace("%3E", ">") for name in names if name.strip()))
     return paths
 
@@ -115,7 +117,9 @@ def _separator(file: TextFile, texts: Sequence[str], labels: Collection[str]) ->
     if any(" > " in text for text in labels):
         return ""
     for mark in (">", "/", "\\", ";", "|", "::"):
-        marked = [text for text in texts if mark in text.strip(mark) and re.search(r"[^\W\d]", text)]
+        marked = [
+            text for text in texts if mark in text.strip(mark) and "<" not in text and re.search(r"[^\W\d]", text)
+        ]
         starts = Counter(text.strip(mark).partition(mark)[0].strip() for text in marked)
         is_shared = any(count > 1 or start in labels for start, count in starts.items())
         is_usual = 2 * len(marked) > len(texts)

@@ -138,7 +138,7 @@ def _label_studio(tasks: Iterable[Record], group_by: str) -> Iterator[Record]:
         facts = {
             key: value
             for key, value in task["data"].items()
-            if key == group_by or has_picture_suffix(_text(value).partition("?X-")[0])
+            if key == group_by or any(map(has_picture_suffix, _text(value).split("?")))
         }
         answers: dict[str, list[str]] = defaultdict(list)
         annotations = [each for each in task["annotations"] or [] if not each.get("was_cancelled")]

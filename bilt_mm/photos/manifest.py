@@ -17,7 +17,7 @@ import numpy as np
 
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
-from bilt_mm.messages import counted, listed
+from bilt_mm.messages import counted, escaped
 from bilt_mm.photos.survey import survey
 from bilt_mm.stored_state import upgraded, versioned
 from bilt_mm.tables import TextFile, cell, write_csv
@@ -28,7 +28,7 @@ SPLITS = ("train", "val", "calibration", "test")
 HEADINGS = ("file", "label", "group", "split", "left_out", "id")
 # What reading a table would drop or change: an apostrophe that leads, spaces at the ends, and the mark of an escape.
 _FRAGILE = re.compile(r"^['\s]|\s$|%(?=[0-9A-Fa-f]{2})")
-_FILES_TRIED = 100
+_FILES_TRIED, _FILES_NAMED = 100, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,10 +120,13 @@ class Manifest:
         for file, text in zip(self.files[~self.is_used], self.left_out[~self.is_used], strict=True):
             reason, colon, detail = text.partition(":")
             by_reason[reason].append(file + colon + detail)
-        return [
-            f"Left out {counted(len(files), 'picture')} ({reason}): {listed(files)}"
-            for reason, files in by_reason.items()
-        ]
+        lines = []
+        for reason, files in by_reason.items():
+            # Paths are not cut short, since their ends tell them apart.
+            named = ", ".join(map(escaped, files[:_FILES_NAMED]))
+            more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
+            lines.append(f"Left out {counted(len(files), 'picture')} ({reason}): {named}{more}")
+        return lines
 
     def write(self, path: Path) -> None:
         """As a CSV file, whose paths start at its own folder. Its last headings hold its version and that folder."""

@@ -1,5 +1,6 @@
 """`fit`, with small timm models whose weights are in local files."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from projects import HUES, PATHS, weights, write_images
 
@@ -15,12 +17,14 @@ import bilt_mm
 from bilt_mm.apis import load_config
 from bilt_mm.cli import main
 from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
-from bilt_mm.errors import InputError
+from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.fit import time_limit
 from bilt_mm.fit.planning import FitOptions, Plan
 from bilt_mm.fit.recipes import Recipe
 from bilt_mm.fit.summary import summary
-from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE, TimmFeatures, describe_licence, usable_size
+from bilt_mm.models.heads import TreePriorHead
 from bilt_mm.photos.manifest import Manifest
 
 LARGE, SMALL = DEFAULT_BACKBONE, "mobilenetv3_large_100.ra_in1k"
@@ -121,6 +125,68 @@ def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
         [before[name] for name in ("1", "2", "10")], abs=1e-4
     )
     assert after["0"] == pytest.approx((before["1"] + before["2"]) / 2, abs=1e-4)
+
+
+def test_a_renamed_class_is_found_by_its_alias():
+    old = Hierarchy.from_paths(
+        [("duck", "Anas strepera"), ("duck", "teal"), ("duck", "eider")], aliases={("duck", "teal"): ["Anas crecca"]}
+    )
+    paths = [("duck", "Anas crecca"), ("duck", "Mareca strepera"), ("duck", "smew")]
+    new = Hierarchy.from_paths(paths, aliases={paths[1]: ["gadwall", "Anas strepera"]})
+    head = TreePriorHead(in_channels=1, hierarchy=new)
+    head.defer_load_errors = True
+    state = TreePriorHead(in_channels=1, hierarchy=old).state_dict() | {"fc.bias": torch.tensor([1.0, 2, 6])}
+    with contextlib.suppress(RuntimeError):  # a Runner forgives the change of tree
+        head.load_state_dict(state)
+    assert head.fc.bias.tolist() == [2, 1, 3]
+    assert head.tree_change.endswith("1 (smew). Dropped: 1 (eider).")
+
+
+@pytest.mark.parametrize(
+    ("device", "has_bfloat16", "size", "tuning"),
+    [
+        ("cpu", False, 160, dict(channels_last=True, precision="float32")),
+        ("cpu", True, 160, dict(channels_last=True, precision="mixed")),
+        ("mps", True, 160, dict(channels_last=False, precision="float32")),
+        ("cuda", False, 224, dict(channels_last=True, precision="mixed")),
+    ],
+)
+def test_the_recipe_goes_by_what_the_device_has(monkeypatch, device, has_bfloat16, size, tuning):
+    monkeypatch.setattr("bilt_mm.engine.tuning.has_fast_bfloat16", lambda: has_bfloat16)
+    recipe = Recipe.usual("test_convnext", None, None, 1000, 1000, device)
+    assert recipe.image_size == size
+    assert recipe.config(Hierarchy.from_paths(PATHS), "tree", 1000)["tuning"] == dict(tuning, fused=True)
+
+
+def test_a_device_that_is_not_there_is_refused_first(capsys):
+    assert main(["fit", "nowhere", "--out", "out", "--device", "cuda:7"]) == 1
+    assert "has no device 'cuda:7'" in capsys.readouterr().err
+
+
+def test_a_model_whose_weights_fit_one_size_gets_that():
+    assert [usable_size(name, 160) for name in ("gmlp_ti16_224", "test_vit", "test_convnext")] == [224, 160, 160]
+    with pytest.raises(InputError, match="Give --image-size 224"):
+        usable_size("gmlp_ti16_224", 160, is_given=True)
+
+
+def test_a_licence_that_forbids_commercial_use_says_so():
+    assert "cc-by-nc-4.0, which forbids commercial use" in describe_licence("convnextv2_atto.fcmae_ft_in1k")
+    assert "licence apache-2.0. See" in Recipe("resnet18", 32, 1).describe_licence()
+
+
+@pytest.mark.parametrize("name", ["test_convnext", "test_vit", "test_resnet"])
+def test_a_file_of_weights_is_loaded_whole_or_refused(name):
+    state = timm.create_model(name).state_dict()
+    files = {"whole": state, "part": dict(list(state.items())[:5]), "other": {"other.weight": torch.zeros(1)}}
+    for file, content in files.items():
+        torch.save(content, f"{file}.pth")
+        backbone = TimmFeatures(name, init_cfg=dict(type="Pretrained", checkpoint=f"{file}.pth"))
+        if file == "whole":
+            backbone.init_weights()
+            assert all(weight.equal(state[key]) for key, weight in backbone.network.named_parameters())
+        else:
+            with pytest.raises(CheckpointError, match=f"{file}.pth does not hold"):
+                backbone.init_weights()
 
 
 def test_fine_tuning_holds_out_no_photo_that_trained_the_start(local_weights, capsys):

@@ -54,8 +54,8 @@ class TimmFeatures(BaseModule):
         for layer in layers[: round(require_number("TimmFeatures", "frozen", frozen, most=1) * len(layers))]:
             for name in layer:
                 self.network.get_parameter(name).requires_grad = False
-        for module in self.network.modules() if frozen_depthwise else ():
-            if isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
+        for module in self.network.modules():
+            if frozen_depthwise and isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1:
                 module.requires_grad_(False)
 
     def init_weights(self) -> None:
@@ -65,16 +65,37 @@ class TimmFeatures(BaseModule):
             super().init_weights()
             return
         source = str(config["checkpoint"])
-        options = {} if source == OWN_WEIGHTS else {"pretrained_cfg_overlay": {"file": source}}
+        trained = self._from_hub() if source == OWN_WEIGHTS else self._from_file(source)
+        self.network.load_state_dict(trained.state_dict())
+        self.is_init = True
+
+    def _from_hub(self) -> nn.Module:
         try:
-            trained = timm_network(self.model_name, self.image_size, pretrained=True, **options)
+            return timm_network(self.model_name, self.image_size, pretrained=True)
         except Exception as error:  # the errors of the hub, of its HTTP library and of timm share no base
+            if self.image_size:
+                usable_size(self.model_name, self.image_size, is_given=True)
             raise CheckpointError(
                 f"The weights of {self.model_name} cannot be loaded ({error}). Try again online, or set the backbone's "
                 "init_cfg.checkpoint to a copy of its model.safetensors."
             ) from error
-        self.network.load_state_dict(trained.state_dict())
-        self.is_init = True
+
+    def _from_file(self, file: str) -> nn.Module:
+        problem = f"{file} does not hold timm's weights for {self.model_name}"
+        remedy = "Give a copy of its model.safetensors or, for a whole classifier of bilt_mm, use load_from."
+        # timm passes over the weights that a file lacks. Those come out as in a twin that drew the same random ones.
+        with torch.random.fork_rng(devices=[]):
+            twin = timm_network(self.model_name, self.image_size)
+        try:
+            trained = timm_network(
+                self.model_name, self.image_size, pretrained=True, pretrained_cfg_overlay={"file": file}
+            )
+        except Exception as error:  # each model's conversion fails in its own way
+            raise CheckpointError(f"{problem} ({error}). {remedy}") from error
+        for name, weight in trained.named_parameters():
+            if weight.equal(twin.get_parameter(name)) and not weight.equal(self.network.get_parameter(name).cpu()):
+                raise CheckpointError(f"{problem}: it lacks {name}. {remedy}")
+        return trained
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         return (self.network(images),)
@@ -96,7 +117,8 @@ def timm_settings(model_name: str) -> Any:
     if not timm.is_model(model_name):
         stem = model_name.partition(".")[0].rpartition("/")[2]
         near = timm.list_models(f"*{stem[:-1]}*", pretrained=True)[:3] if len(stem) > 3 else []
-        raise InputError(f"timm has no model {model_name!r}." + f" It has {', '.join(near)}." * bool(near))
+        hint = f" It has {', '.join(near)}." if near else ""
+        raise InputError(f"timm has no model {model_name!r}.{hint}")
     try:
         return timm.get_pretrained_cfg(model_name) or timm.models.PretrainedCfg()
     except RuntimeError as error:

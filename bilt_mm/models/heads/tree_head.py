@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
-from bilt_mm.models.heads.carrying import NodeMatch
+from bilt_mm.models.heads.tree_change import NodeMatch
 
 TREE_KEY = "_extra_state"
 

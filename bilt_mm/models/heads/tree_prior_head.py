@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from bilt_mm.errors import require_number
 from bilt_mm.functional.distance import logsumexp_up
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec
-from bilt_mm.models.heads.carrying import NodeMatch
 from bilt_mm.models.heads.level_head import Features, LevelHead, Targets, precise, without_autocast
+from bilt_mm.models.heads.tree_change import NodeMatch
 
 
 @MODELS.register_module()

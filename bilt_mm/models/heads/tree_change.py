@@ -1,4 +1,4 @@
-"""Carrying a head's weights over to a tree that has changed."""
+"""Keeping a head's weights when its tree has changed."""
 
 from collections import Counter
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.messages import printable
-
-_NAMED = 5
+from bilt_mm.messages import counted, listed
 
 
 class NodeMatch:
-    """Which nodes of a new tree are nodes of an old one: by path, or else by a name that each tree has once.
+    """Which nodes of a new tree are nodes of an old one: by a name that each has once, or else by path.
+
+    A node that has been renamed is found by an alias that is its old name, in either tree.
 
     Attributes:
         sources: Shape (new nodes,): each one's node in the old tree, or −1.
@@ -26,9 +26,20 @@ class NodeMatch:
         )
         counts = Counter(old_keys), Counter(new_keys)
         by_name = {key: node for node, key in enumerate(old_keys) if counts[0][key] == counts[1][key] == 1}
-        self.sources = torch.tensor(
-            [by_name.get(key, by_path.get(new.path(node), -1)) for node, key in enumerate(new_keys)]
-        )
+        sources = [by_name.get(key, by_path.get(new.path(node), -1)) for node, key in enumerate(new_keys)]
+
+        gone = set(range(old.root)) - set(sources)
+        gone_by_name = {old_keys[node]: node for node in gone if counts[0][old_keys[node]] == 1}
+        by_old_alias = [((alias, node < old.num_classes), node) for node in gone for alias in old.aliases.get(node, ())]
+        uses = Counter(key for key, _ in by_old_alias)
+        gone_by_alias = {key: node for key, node in by_old_alias if uses[key] == 1}
+        for node, (name, is_leaf) in enumerate(new_keys):
+            if sources[node] < 0:
+                former = (gone_by_name.get((alias, is_leaf), -1) for alias in new.aliases.get(node, ()))
+                sources[node] = max(former, default=-1)
+            if sources[node] < 0:
+                sources[node] = gone_by_alias.get((name, is_leaf), -1)
+        self.sources = torch.tensor(sources)
 
     def leaf_rows(self, rows: Tensor) -> Tensor:
         """(old leaves, ...) → (new leaves, ...). A new leaf gets the mean under its nearest node that was there."""
@@ -56,8 +67,9 @@ class NodeMatch:
         sources, old, new = self.sources[: self.new.num_classes].tolist(), self.old, self.new
         added = [new.names[leaf] for leaf, source in enumerate(sources) if not 0 <= source < old.num_classes]
         dropped = [old.names[leaf] for leaf in sorted(set(range(old.num_classes)) - set(sources))]
+        kept = counted(new.num_classes - len(added), "class", "classes")
         return (
-            f"The tree has changed. Kept, with their weights: {new.num_classes - len(added):,} classes. "
+            f"The tree has changed. Kept, with their weights: {kept}. "
             f"Added, each starting from its group: {_listed(added)}. Dropped: {_listed(dropped)}."
         )
 
@@ -69,5 +81,4 @@ class NodeMatch:
 
 
 def _listed(names: list[str]) -> str:
-    shown = ", ".join(map(printable, names[:_NAMED])) + ", ..." * (len(names) > _NAMED)
-    return f"{len(names):,} ({shown})" if names else "none"
+    return f"{len(names):,} ({listed(names)})" if names else "none"
