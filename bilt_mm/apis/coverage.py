@@ -14,7 +14,7 @@ from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
-from bilt_mm.messages import printable
+from bilt_mm.messages import listed
 
 _LISTED = 10
 
@@ -52,10 +52,8 @@ class Coverage:
             "images without a class in the tree": [f"{name} ({count:,})" for name, count in self.unmatched.items()],
         }
         for title, items in gaps.items():
-            shown = items[:_LISTED] if shorten else items
-            more = f" and {len(items) - len(shown):,} more" if len(shown) < len(items) else ""
             if items:
-                lines.append(f"  {title}: {', '.join(map(printable, shown))}{more}")
+                lines.append(f"  {title}: {listed(items, _LISTED if shorten else len(items))}")
         return "\n".join(lines)
 
 

@@ -17,9 +17,8 @@ from bilt_mm.calibration.inputs import Columns, checked_indices, looks_like_prob
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, match_classes
 from bilt_mm.hierarchy.matching import NO_NODE, candidates, split_path
-from bilt_mm.hierarchy.readers.cells import cell, iter_rows
-from bilt_mm.hierarchy.readers.source import Source
 from bilt_mm.hierarchy.unseen import place_classes, unseen_warning
+from bilt_mm.tables import TextFile, cell
 
 _SUFFIXES = (".npz", ".npy", ".csv", ".tsv")
 _DECIMAL = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?|-?\d+e-\d+", re.IGNORECASE)
@@ -33,7 +32,7 @@ def is_logits_file(path: str | os.PathLike[str]) -> bool:
 
 def read_names(path: str | os.PathLike[str]) -> list[str]:
     """A name on each line. Blank lines and comments are skipped."""
-    lines = (line.strip() for line in Source(path, "utf-8-sig").stream())
+    lines = (line.strip() for line in TextFile(path, "utf-8-sig").lines())
     names = [line for line in lines if line and not line.startswith("# ")]
     if not names:
         raise InputError(f"{path} names no class.")
@@ -159,8 +158,8 @@ def _arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 
 
 def _table(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    source = Source(path, "utf-8-sig")
-    rows = iter_rows(source, None)
+    source = TextFile(path, "utf-8-sig")
+    rows = source.rows(skip_comments=True)
     _, header = next(rows, (0, ()))
     first = list(islice(rows, 1))
     # A class may be called "file".

@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     max_lines = None if args.all else _LINES
     if not args.file.endswith(".py"):
-        tree, reading = read_spec({"file": args.file, **args.options} if args.options else args.file)
-        print(describe(tree, max_lines), reading, sep="\n\n" * bool(reading))
+        tree, reading = read_spec({"file": args.file, **args.options} if args.options else args.file, "--options")
+        _show(describe(tree, max_lines), reading)
         return 0
     # A tree file alone does not wait for MMPretrain.
     from bilt_mm.apis.coverage import config_tree_spec, coverage
@@ -43,9 +43,13 @@ def run(args: argparse.Namespace) -> int:
 
     cfg = load_config(args.file, args.options)
     tree, reading = read_spec(config_tree_spec(cfg))
-    print(describe(tree, max_lines), reading, sep="\n\n" * bool(reading))
+    _show(describe(tree, max_lines), reading)
     splits = [split for split in ("train", "val", "calibration", "test") if cfg.get(f"{split}_dataloader")]
     reports = [coverage(tree, cfg[f"{split}_dataloader"].dataset) for split in splits]
     for split, report in zip(splits, reports, strict=True):
         print(f"\n{split}: {report.describe(shorten=not args.all)}")
     return int(any(report.unmatched and not report.unmatched_are_dropped for report in reports))
+
+
+def _show(drawing: str, reading: str) -> None:
+    print(f"{drawing}\n\n{reading}" if reading else drawing)

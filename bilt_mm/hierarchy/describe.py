@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bilt_mm.hierarchy.matching import bare
 from bilt_mm.hierarchy.tree import Hierarchy
-from bilt_mm.messages import escaped
+from bilt_mm.messages import counted, printable
+from bilt_mm.tables import table_lines
 
 _SHOWN_NAMES = 10
 _SHOWN_PLACES = 3
-_NAME_WIDTH = 100
 
 
 def describe(tree: Hierarchy, max_lines: int | None = 200) -> str:
@@ -53,14 +53,9 @@ def draw(tree: Hierarchy, max_lines: int | None = None) -> list[str]:
 
 
 def list_levels(tree: Hierarchy) -> list[str]:
-    names = [printable(name) for name in tree.level_names]
-    sizes = [f"{size:,}" for size in tree.level_sizes]
-    width = max(map(len, names))
-    rows = [f"  {name:<{width}}  {size:>{len(sizes[-1])}}" for name, size in zip(names, sizes, strict=True)]
-    return [
-        f"{counted(tree.num_classes, 'class', 'classes')} in {counted(tree.depth, 'level', 'levels')}:",
-        *rows,
-    ]
+    rows = [(printable(name), f"{size:,}") for name, size in zip(tree.level_names, tree.level_sizes, strict=True)]
+    heading = f"{counted(tree.num_classes, 'class', 'classes')} in {counted(tree.depth, 'level')}:"
+    return [heading, *(f"  {line}" for line in table_lines(None, rows))]
 
 
 def note_repeats(tree: Hierarchy) -> list[str]:
@@ -89,12 +84,6 @@ def shown_path(tree: Hierarchy, node: int) -> str:
     return " > ".join(map(printable, tree.path(node)))
 
 
-def printable(name: str) -> str:
-    """A name that is safe to print on a terminal, and of bounded length."""
-    shown = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
-    return escaped(shown)
-
-
 def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:
     lines = []
     for nodes in groups[:_SHOWN_NAMES]:
@@ -105,7 +94,3 @@ def _note(tree: Hierarchy, heading: str, groups: list[list[int]]) -> list[str]:
     if len(groups) > _SHOWN_NAMES:
         lines.append(f"  ... and {len(groups) - _SHOWN_NAMES:,} more")
     return [heading, *lines] if lines else []
-
-
-def counted(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"

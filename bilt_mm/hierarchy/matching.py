@@ -82,7 +82,7 @@ def display_name(key: ClassKey) -> str:
 
 def simplified(name: str) -> str:
     """The form in which ``Granny_Smith`` equals ``granny smith``."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())
 
 
 def bare(name: str) -> str:

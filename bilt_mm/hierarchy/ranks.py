@@ -26,7 +26,11 @@ _PLACES = {
 _PLACE_OF_CLASS = 10.0
 _PREFIXES = {"": 0.0, "super": -0.3, "epi": -0.2, "sub": 0.2, "infra": 0.3, "parv": 0.4}
 _PLURALS = {"phyla": "phylum", "genera": "genus", "classes": "class"}
-_FILLERS = {"name", "label", "class", "category", "taxon", "tax", "sci", "scientific", "latin", "grained", "str", "int"}
+# As eBird and AddaxAI head them.
+_OF_EXPORTS = {"order1": "order", "model_class": "label"}
+# These name a rank only where no other word does: "class name", but "coarse class name".
+_WEAK_RANKS = ("class", "category", "label", "name")
+_FILLERS = ("taxon", "tax", "sci", "scientific", "latin", "grained", "str", "int")
 _NOT_THE_NAME = {"id", "key", "code", "common", "com", "vernacular", "english", "author", "authorship", "parent"}
 _NUMBERED = re.compile(r"(?:level|lvl|l|rank|tier|depth|category|cat|col|column)[ _.-]?(\d+)(?:[ _]?(?:name|label))?")
 _SCIENTIFIC_NAME = re.compile(r"(taxon )?(scientific|sci|latin|canonical|binomial)( ?name)?|taxon( name)?")
@@ -72,16 +76,18 @@ def rank_of(heading: str) -> Rank | None:
         >>> [rank_of(heading) for heading in ("family_id", "common_name", "hospital")]
         [None, None, None]
     """
+    if known := _OF_EXPORTS.get(heading.casefold()):
+        return Rank("", known)
     if numbered := _NUMBERED.fullmatch(heading.casefold()):
         return Rank("", "level", int(numbered[1]))
     if names_scientific_name(heading) or words(heading) in (["specific", "epithet"], ["epithet"]):
         return Rank("", "species")
-    parts = re.sub(r"\b(super|sub|infra) (?!name|label)", r"\1", " ".join(words(heading))).split()
-    if parts == ["model", "class"]:
-        return Rank("", "label")
+    text = re.sub(r"^(main|broad|primary) (?=categ|class|group|type)", "super", " ".join(words(heading)))
+    parts = re.sub(r"\b(super|sub|infra) (?!name|label)", r"\1", text).split()
     if re.search(r"\d", heading) or not _NOT_THE_NAME.isdisjoint(parts):
         return None
-    telling = [part for part in parts if part not in _FILLERS] or parts[:1]
+    telling = [part for part in parts if part not in (*_WEAK_RANKS, *_FILLERS)]
+    telling = telling or [word for word in _WEAK_RANKS if word in parts][:1]
     ranks = [rank for rank in map(_rank_of_word, telling) if rank]
     # An export says whose name it is: "gbif_species_name".
     if len(ranks) == 1 and (len(telling) == 1 or (ranks[0].is_linnaean and "name" in parts)):

@@ -43,8 +43,11 @@ def as_hierarchy(spec: HierarchySpec) -> Hierarchy:
     )
 
 
-def read_spec(spec: HierarchySpec) -> tuple[Hierarchy, str]:
-    """The tree and, if it comes from a file, some lines on how that was read."""
+def read_spec(spec: HierarchySpec, options_flag: str | None = None) -> tuple[Hierarchy, str]:
+    """The tree and, if it comes from a file, some lines on how that was read.
+
+    ``options_flag`` is the flag by which the running command takes the reader's options, for an error to offer them so.
+    """
     file = spec_file(spec)
     if file is None:
         return as_hierarchy(spec), ""
@@ -53,7 +56,7 @@ def read_spec(spec: HierarchySpec) -> tuple[Hierarchy, str]:
         if isinstance(spec, Mapping)
         else {}
     )
-    read = read_tree_file(file, **options)
+    read = read_tree_file(file, options_flag, **options)
     return read.tree, read.describe()
 
 

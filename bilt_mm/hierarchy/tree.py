@@ -6,20 +6,20 @@ import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bilt_mm.errors import HierarchyError
-from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_LEAVES, MAX_NODES
 from bilt_mm.hierarchy.matching import match_classes
 from bilt_mm.stored_state import current_version, upgraded
 
-FORMAT_VERSION = current_version("tree")
+# The largest tree that is accepted. Real taxonomies stay far below these figures.
+MAX_LEAVES, MAX_NODES, MAX_DEPTH = 1_000_000, 4_000_000, 64
 UNKNOWN = -1
 """The label of an inner node at the levels below it."""
 
@@ -53,9 +53,6 @@ class Hierarchy:
         >>> tree.distances().tolist()
         [[0, 1, 2], [1, 0, 2], [2, 2, 0]]
     """
-
-    # The readers, which lie above this module, hand themselves in.
-    _read: ClassVar[Callable[..., Hierarchy]]
 
     def __init__(
         self,
@@ -100,7 +97,7 @@ class Hierarchy:
             level_names: A name for each level, such as the header of a table.
         """
         trie = _Trie()
-        ends = dict.fromkeys(trie.add(path) for path in paths)
+        ends = dict.fromkeys(map(trie.add, map(_filled, paths)))
         inner = dict.fromkeys(trie.parents[1:])
         leaves = [node for node in ends if node not in inner]
         if not leaves:
@@ -127,7 +124,10 @@ class Hierarchy:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Hierarchy:
         """Read a tree from a file or a folder. docs/trees.md lists the formats and their options."""
-        return Hierarchy._read(path, **options)
+        # The readers build on this class.
+        from bilt_mm.hierarchy.readers import read_tree_file
+
+        return read_tree_file(path, **options).tree
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Hierarchy:
@@ -308,42 +308,35 @@ class _Trie:
     def __init__(self) -> None:
         self.parents = [0]
         self.names = ["root"]
-        self._children: dict[tuple[int, str], int] = {}
+        self._nodes: dict[NodePath, int] = {(): 0}
 
-    def add(self, path: Sequence[str]) -> int:
-        node, children = 0, self._children
-        for name in _filled(path):
-            child = children.get((node, name))
-            if child is None:
-                child = children[node, name] = len(self.parents)
-                self.parents.append(node)
-                self.names.append(name)
-            node = child
-        if len(self.parents) > MAX_NODES:
-            raise HierarchyError(f"The tree has more than {MAX_NODES:,} nodes, which is the limit.")
+    def add(self, path: NodePath) -> int:
+        if (node := self._nodes.get(path)) is None:
+            self.parents.append(self.add(path[:-1]))
+            node = self._nodes[path] = len(self.names)
+            self.names.append(path[-1])
+            if node >= MAX_NODES:
+                raise HierarchyError(f"The tree has more than {MAX_NODES:,} nodes, which is the limit.")
         return node
 
     def find(self, path: Sequence[str]) -> int:
-        node = 0
-        for name in _filled(path):
-            if (node, name) not in self._children:
-                raise HierarchyError(f"An alias is given for {tuple(path)!r}, which is not in the tree.")
-            node = self._children[node, name]
+        if (node := self._nodes.get(_filled(path))) is None:
+            raise HierarchyError(f"An alias is given for {tuple(path)!r}, which is not in the tree.")
         return node
 
 
-def _filled(path: Sequence[str]) -> list[str]:
+def _filled(path: Sequence[str]) -> NodePath:
     """A path without trailing blanks, and with a placeholder for each other blank."""
     if isinstance(path, str):
         raise HierarchyError(f"A path is a sequence of names, such as ('dog', 'husky'), not the text {path!r}.")
-    names = ["" if name is None else str(name) for name in path]
-    if "" in names:
+    names = tuple(map(str, path))
+    if not all(path):
         filled, below = [], ""
-        for name in reversed(names):
+        for name in reversed(["" if name is None else str(name) for name in path]):
             below = name or below
             if below:
                 filled.append(name or f"(unranked {below})")
-        names = filled[::-1]
+        names = tuple(reversed(filled))
     if not names:
         raise HierarchyError("A path has no names.")
     if len(names) > MAX_DEPTH:
@@ -354,7 +347,7 @@ def _filled(path: Sequence[str]) -> list[str]:
 def _depths(parents: Sequence[int]) -> Tensor:
     """Each node's depth, by pointer doubling."""
     root = len(parents) - 1
-    above = torch.tensor(parents)
+    above = torch.from_numpy(np.array(parents, dtype=np.int64))
     depths = (torch.arange(len(parents)) != root).long()
     for _ in range(MAX_DEPTH.bit_length()):
         depths, above = depths + depths[above], above[above]

@@ -103,7 +103,8 @@ class _Part:
 
 
 def _read_tree(file: str, options: PhotoOptions, notes: list[str]) -> Hierarchy:
-    tree, reading = read_spec({"file": file, **options.tree_options} if options.tree_options else file)
+    spec = {"file": file, **options.tree_options} if options.tree_options else file
+    tree, reading = read_spec(spec, "--tree-options")
     notes += reading.splitlines()
     return tree
 

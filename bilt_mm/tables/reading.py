@@ -259,7 +259,7 @@ def is_comment(line: str) -> bool:
 
 def is_error_value(text: str) -> bool:
     """Whether a cell holds what a spreadsheet shows for a formula that failed, or that was never calculated."""
-    return bool(_ERROR_VALUE.fullmatch(text))
+    return text.startswith(("#", "Err:")) and bool(_ERROR_VALUE.fullmatch(text))
 
 
 def options_text(options: Options, flag: str | None = None) -> str:

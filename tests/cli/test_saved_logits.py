@@ -153,11 +153,14 @@ def test_names_of_every_kind_are_read():
 
 
 def test_unseen_labels_go_by_their_path_and_are_listed():
-    tree, labels = Hierarchy.from_paths(PATHS), np.array(["group 1/new", "group 1>newer", "clas 3", "class 3"])
+    tree, labels = Hierarchy.from_paths(PATHS), np.array(["group 1/new", "group 1>newer", "stranger", "class 3"])
     saved = SavedLogits("file", torch.zeros(4, 12), None, labels, None, list("abcd"))
-    with pytest.warns(UserWarning, match="3 class.*clas 3"):
+    with pytest.warns(UserWarning, match="3 class.*stranger"):
         nodes, _ = saved.truths(tree, tree, with_unseen=True)
     assert nodes.tolist() == [tree.node("group 1")] * 2 + [tree.root, 3]
+    saved.labels = np.array(["clas 3"] * 4)
+    with pytest.raises(InputError, match="but 'class 3' is"):
+        saved.truths(tree, tree, with_unseen=True)
     saved.labels = np.array(["elsewhere > class 3"] * 4)
     with pytest.raises(InputError, match="under a group that the tree lacks"):
         saved.truths(tree, tree, with_unseen=True)

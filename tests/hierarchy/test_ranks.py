@@ -19,6 +19,8 @@ from bilt_mm.hierarchy.ranks import rank_columns
         ("level_10,L2,level 1", "", "level 1,L2,level_10"),
         ("Class Name,Class ID,Coarse Class Name", "", "Coarse Class Name,Class Name"),
         ("fine_label,fine_name,coarse_label,coarse_name", "0x0A", "coarse_name,fine_name"),
+        ("taxon_order_name,taxon_class_name,iconic_taxon_name", "", "taxon_class_name,taxon_order_name"),
+        ("Product name,Category,Main category", "", "Main category,Category,Product name"),
         ("subcategory,category", "", "category,subcategory"),
         ("class,superclass", "", "superclass,class"),
         ("department,product,variety", "", "department,product,variety"),

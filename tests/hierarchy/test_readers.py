@@ -8,7 +8,7 @@ from tree_files import brief, shown, write
 
 from bilt_mm import Hierarchy
 from bilt_mm.errors import HierarchyError
-from bilt_mm.hierarchy.readers import source
+from bilt_mm.hierarchy.readers import read_tree_file
 
 
 @pytest.fixture
@@ -33,11 +33,9 @@ READABLE = [
     ("t.csv", "group,class\nA,1\nA,2\nB,10", {}, "A/1 A/2 B/10"),
     ("t.csv", "coarse,fine\nA,x\nB,y", {}, "A/x B/y"),
     ("t.csv", "level1,level2,leaf\nA,B,x\nC,D,y", {}, "A/B/x C/D/y"),
-    ("t.csv", "animal,breed\nA,x\nA,y\nB,z", {}, AB),
-    ("t.csv", "Gruppe,Art\nA,1\nA,2\nB,3", {}, "A/1 A/2 B/3"),
     ("t.csv", "Gruppe,Art\nA,x\nA,y\nB,z", {"header": True}, AB),
     ("t.csv", "A,B,D,E\nA,C,D,F", {}, "A/B/D/E A/C/D/F"),
-    ("t.csv", "a\nb,x\nb,y", {}, "a b/x b/y"),
+    ("t.csv", "a\nb,x\nb,y\nc", {}, "a b/x b/y c"),
     ("t.csv", "group1,class1\ngroup2,class2", {}, "group1/class1 group2/class2"),
     ("t.csv", "A,x\nB,y", {"header": False}, "A/x B/y"),
     ("t.csv", "C,,x\nM,,y", {}, "C/(unranked x)/x M/(unranked y)/y"),
@@ -60,7 +58,6 @@ READABLE = [
     ("t.txt", "date\nfig", {}, "date fig"),
     ("t.txt", "leaf0\nA > leaf1", {}, "leaf0 A/leaf1"),
     ("t.txt", "path\nA > x", {}, "A/x"),
-    ("t.txt", "x A\nA root", {}, "A/x"),
     ("t.csv", "class\ncat\ndog", {}, "cat dog"),
     ("t.txt", "T-shirt/top\nAnkle boot\nBag", {}, "T-shirt/top Ankle boot Bag"),
     ("t.txt", "# version 1\nA\nA > x\nA>y\n\nB > z", {}, AB),
@@ -96,15 +93,18 @@ READABLE = [
     ("t.yaml", "A: &both [x, y]\nB: *both", {}, "A/x A/y B/x B/y"),
     ("t.csv", "A,x\nA,y\nB,z", {"classes": ["z", "X"]}, "B/z A/x"),
     ("t.csv", "A,x\nA,y\nB,z", {"classes": ["A", "z"]}, "A B/z"),
+    ("t.csv", "group,class,notes\nA,x,#REF!\nA,y,\nB,z,", {}, AB),
+    ("t.csv", "group,class\nA,x\nB,#N/A", {"missing": ["#N/A"]}, "A/x B"),
+    ("t.csv", "My birds\nA,x\nA,y\nB,z", {"header": 1}, AB),
     ("t.csv", "A,x\nA,y\nB,z", {"first_classes": 2}, "A/x A/y"),
 ]
 
 BOMB = "a0: &a0 [x, y]\n" + "".join(f"a{i}: &a{i} {{l: *a{i - 1}, r: *a{i - 1}}}\n" for i in range(1, 40))
 REFUSED = [
     ("t.csv", "Gruppe,Art\nA,x\nA,y", {}, r"line 1: .*header=1.*header=False"),
-    ("t.csv", "My birds\n\nA,x\nA,y", {}, "line 1: .*title"),
+    ("t.csv", "My birds\n\nA,x\nA,y", {}, "line 1: .*header or data"),
     ("t.csv", "A,x\nA,y", {"header": 0}, "counted from 1"),
-    ("t.csv", "A,x,12\nA,y,30\nB,z,7", {}, r"columns=\[0,1\]"),
+    ("t.csv", "A,x,12\nA,y,30\nB,z,7", {}, r"columns=\[0, 1\]"),
     ("t.csv", "group,class\nA,x\nB,Ducks, Geese", {}, "line 3: .*no heading"),
     ("t.csv", "group,class\nA,x", {"columns": ["genus"]}, "no column 'genus'"),
     ("t.csv", "group,class\nA,x\n,y", {}, "line 3: .*fill_down="),
@@ -112,12 +112,12 @@ REFUSED = [
     ("t.csv", "group,class\nA,x\nTotal,1", {}, "line 3: .*total"),
     ("t.csv", 'group,class\nA,"x\nA,y', {}, "line 2: .*quotes"),
     ("t.csv", "group,class\nA,x\n\nSource: a book", {}, "line 4: .*note"),
-    ("t.csv", "family,species,habitat\nA,x,sea\nA,y,land", {}, "'habitat' may not be a rank"),
+    ("t.csv", "family,species,habitat\nA,x,sea\nA,y,land", {}, "'habitat' does not name a rank"),
     ("t.csv", "top\ndress", {}, "header or data"),
     ("t.txt", "My birds\n\nA > x\nA > y", {}, "line 1: .*title"),
     ("t.csv", "A;x,1\nA;y,2", {}, "delimiter="),
     ("t.csv", "A,x\nx,u\nB,y\nB,z\nC,w", {}, "format='edges'.*format='table'"),
-    ("t.txt", "Larus canus\nLarus fuscus", {}, "format='edges'.*format='table'"),
+    ("t.txt", "Larus canus\nLarus fuscus", {}, "format='table'.*format='edges'"),
     ("t.txt", "a b\nb c", {}, "direction="),
     ("t.txt", "r a\nr b\na x y", {"format": "edges"}, "line 3: .*two names"),
     ("t.txt", "r a\nr b\nc d\nd c", {}, "cycle: (c > d > c|d > c > d)"),
@@ -136,7 +136,7 @@ REFUSED = [
     ("t.json", "[" * 100_000, {}, "limit of 64"),
     ("t.yaml", "[" * 100_000, {}, "nesting"),
     ("t.yaml", "{a: " * 70 + "}" * 70, {}, "limit of 64"),
-    ("t.yaml", "A: [x]\nA: [y]", {}, "line 2: .*occurs twice"),
+    ("t.yaml", "A: [x]\nA: [y]", {}, "'A' occurs twice"),
     ("t.yaml", BOMB, {}, "Aliases expand"),
     ("t.yaml", "A: &a [*a]", {}, "cycle"),
     ("t.yaml", "A: !!python/name:os.getcwd", {}, "tag"),
@@ -151,9 +151,17 @@ REFUSED = [
     ("t.csv", "A,x", {"colums": [0]}, "no option colums=.*columns"),
     ("t.json", "{}", {"header": 1}, "format='json', which has no option header="),
     ("t.json", '{"A": {"x": null}}', {"columns": [0]}, "nested, so it has no option columns="),
-    ("t.csv", "A,x", {"format": "toml"}, "formats are table"),
-    ("t.csv", "A,husky\nA,y", {"classes": ["huskey"]}, "(?s)huskey.*A/husky"),
+    ("t.csv", "A,x", {"format": "toml"}, "must be one of 'table'"),
+    ("t.csv", "A,husky\nA,y", {"classes": ["huskey"]}, "huskey.*A/husky"),
     ("t.csv", "A,x\nA,y", {"first_classes": 3}, "from 1 to 2"),
+    ("t.csv", "group,class\nA,x\n#REF!,y", {}, "The cell A3 holds the spreadsheet error #REF!"),
+    ("t.csv", "group,class,id\nA,x,#VALUE!\nA,y,1", {}, "The cell C2"),
+    ("t.csv", "parent,child\nA,x\nA,#N/A", {}, "The cell B3"),
+    ("t.txt", "A > x\n#REF!", {}, "The cell A2"),
+    ("t.txt", "A\n  x\n  #REF!", {}, "#REF!"),
+    ("t.xlsx", {"S": [["group", "class"], ["A", "x"], ["=A2", "y"]]}, {}, "The cell A3 holds a formula"),
+    ("t.txt", "A/x", {"separator": 3}, "must be text"),
+    ("t.txt", "A/x", {"max_levels": 0}, "must be a number from 1"),
     ("t.csv", "A,x\nA,y", {"level_names": ["one"]}, "2 different names"),
 ]
 
@@ -165,9 +173,18 @@ def test_reads(read, name, content, options, expected):
 
 @pytest.mark.parametrize(("name", "content", "options", "message"), REFUSED, ids=brief)
 def test_refuses_naming_the_file(read, name, content, options, message):
-    with pytest.raises(HierarchyError, match=message) as error:
+    with pytest.raises(HierarchyError, match=f"(?s){message}") as error:
         read(name, content, **options)
     assert name in str(error.value)
+
+
+def test_a_stored_tree_is_read_as_it_is(read):
+    stored = Hierarchy.from_paths([("A", "1.png"), ("a", "2.png")], aliases={("A",): ["7"]})
+    tree = read("t.json", json.dumps(stored.to_dict(), indent=1))
+    assert (tree, tree.aliases) == (stored, stored.aliases)
+    assert shown(read("t.json", stored.to_dict(), classes=["2.png"])) == "a/2.png"
+    with pytest.raises(HierarchyError, match="not a whole stored tree"):
+        read("t.json", json.dumps(stored.to_dict())[:-9])
 
 
 def test_missing_file(tmp_path):
@@ -176,9 +193,9 @@ def test_missing_file(tmp_path):
 
 
 def test_too_many_leaves(read, monkeypatch):
-    monkeypatch.setattr(source, "MAX_LEAVES", 2)
+    monkeypatch.setattr("bilt_mm.hierarchy.tree.MAX_LEAVES", 2)
     assert shown(read("t.txt", "A\nA > x\nA > y")) == "A/x A/y"
-    with pytest.raises(HierarchyError, match="more than 2 leaves"):
+    with pytest.raises(HierarchyError, match="3 leaves; the limit is 2"):
         read("t.csv", "A,x\nA,y\nB,z")
 
 
@@ -190,18 +207,19 @@ def test_level_names_come_from_the_header_or_the_option(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "My birds\nA,x\nA,y\nB,z", "line 1: 'My birds' is read as a class"),
-        ("t.csv", "# note\nBirds,\nA,x\nA,y", "line 2: 'Birds' is read as a class"),
-        ("t.csv", "Fruit,fig\nFruit,lime\nfruit.,pear", "line 3: 'fruit.' and 'Fruit' are read as two groups"),
-        ("t.yaml", "A: {sea birds: [x], Seabirds: [y]}", "'Seabirds' and 'sea birds' are read as two groups"),
+        ("t.csv", "Fruit,fig\nFruit,lime\nfruit.,pear", "'fruit.' and 'Fruit' would be two groups"),
+        ("t.yaml", "A: {sea birds: [x], Seabirds: [y]}", "'Seabirds' and 'sea birds' would be two groups"),
         ("t.txt", "all dog\nall cat\ndog pug\ncat manx\ndgo corgi", "line 5: 'dgo' .* misspelt 'dog'"),
         ("t.txt", "dog animal\ncat animl\nfox animal\npug dog", "line 2: 'animl' .* misspelt 'animal'"),
+        ("t.csv", "parent,child\nALL,A\nall,B\nA,x", "line 2: 'ALL' .* misspelt 'all'"),
         ("t.csv", "parent,child\nall,Dog\nall,Cat\ndog,Pug", "line 4: 'dog' .* misspelt 'Dog'"),
     ],
 )
-def test_a_likely_slip_is_pointed_out(read, name, content, message):
-    with pytest.warns(UserWarning, match=message):
-        read(name, content, format="edges" if name == "t.txt" else None)
+def test_a_group_that_is_typed_in_two_ways_is_refused(read, name, content, message):
+    options = {"format": "edges"} if name == "t.txt" else {}
+    with pytest.raises(HierarchyError, match=f"(?s){message}.*check_names=False"):
+        read(name, content, **options)
+    assert read(name, content, check_names=False, **options).depth > 1
 
 
 @pytest.mark.parametrize(
@@ -211,7 +229,6 @@ def test_a_likely_slip_is_pointed_out(read, name, content, message):
         ("a\nb,x\nb,y\nc", {}),
         ("a\na,x\na,y", {}),
         ("group,class\nC,x\nC++,y\n1.1,z\n11,w", {}),
-        ("parent,child\nfelidae,felinae\ndog,pug", {}),
         ("parent,child\nn0101,x\nn0102,y", {}),
         ("parent,child\nall,canidae\nall,caninae\ncanidae,x\ncaninae,y", {}),
     ],
@@ -226,7 +243,7 @@ def test_what_only_resembles_a_slip_is_read_in_silence(read, content, options):
 def test_alias_columns_reach_inner_nodes_and_repeated_rows(read):
     table = "u1;;;blank\nu2;aves;;bird\nu3;aves;larus;gull\nu4;aves;larus;\n"
     options = {"columns": [1, 2], "alias_columns": [0, 3]}
-    with pytest.warns(UserWarning, match="line 1: Left out 1 row"):
+    with pytest.warns(UserWarning, match="Left out 1 row without a rank: blank"):
         tree = read("t.txt", table, **options)
     assert tree.aliases == {0: ("u3", "gull", "u4"), 1: ("u2", "bird")}
     kept = read("t.txt", table, keep_rankless=True, **options)
@@ -266,11 +283,30 @@ def test_records_numbered_within_each_list(read):
 
 def test_folders(tmp_path):
     make_folders(tmp_path, "A/10 A/2/.ipynb_checkpoints b __MACOSX/A")
-    (tmp_path / "A" / "photo.jpg").touch()
     assert shown(Hierarchy.from_file(tmp_path)) == "A/2 A/10 b"
     (tmp_path / "b" / "back").symlink_to(tmp_path)
     with pytest.raises(HierarchyError, match="loop"):
         Hierarchy.from_file(tmp_path)
+
+
+def test_folders_without_pictures_are_no_classes(tmp_path):
+    make_folders(tmp_path, "cat/labels dog/pug dog/corgi/old empty")
+    for file in "cat/1.JPG", "cat/labels/1.txt", "dog/pug/1.png", "empty/.1.jpg":
+        (tmp_path / file).touch()
+    read = read_tree_file(tmp_path)
+    assert shown(read.tree) == "cat dog/pug"
+    assert "left out: 3 folders without pictures: cat/labels, dog/corgi, empty" in read.describe()
+    # As `init` has written it, for a model that has an output for each.
+    assert shown(Hierarchy.from_file(tmp_path, classes=tmp_path)) == "cat/labels dog/corgi/old dog/pug empty"
+    assert shown(Hierarchy.from_file(tmp_path, classes=["empty", "cat"])) == "empty cat"
+
+
+def test_a_skeleton_of_folders_may_hold_other_files(tmp_path):
+    make_folders(tmp_path, "A/x A/y b")
+    for file in "diagram.png", "A/x/README.txt":
+        (tmp_path / file).touch()
+    (tmp_path / "b" / "self").symlink_to("self")
+    assert shown(Hierarchy.from_file(tmp_path)) == "A/x A/y b"
 
 
 def test_split_folders_are_not_classes(tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tree_files import in_python, offers
 
 from bilt_mm import Hierarchy
 
@@ -66,9 +67,11 @@ def test_nabirds(shared_data):
 
 def test_speciesnet(shared_data):
     file = shared_data / "wild/speciesnet_labels.txt"
-    with pytest.raises(ValueError, match=r"columns=\[1,2,3,4,5\] alias_columns=\[0,6\]"):
-        Hierarchy.from_file(file)
-    tree = Hierarchy.from_file(file, columns=[1, 2, 3, 4, 5], alias_columns=[0, 6], keep_rankless=False)
+    offered = in_python(offers(file)[0])
+    assert offered == {"columns": [1, 2, 3, 4, 5], "alias_columns": [0, 6], "keep_rankless": True}
+    assert {"blank", "vehicle"} < set(Hierarchy.from_file(file, **offered).classes)
+    with pytest.warns(UserWarning, match="2 rows without a rank: blank, vehicle"):
+        tree = Hierarchy.from_file(file, columns=[1, 2, 3, 4, 5], alias_columns=[0, 6])
     assert tree.num_classes == 2121
     uuids = {line.split(";")[0] for line in file.read_text().splitlines()}
     assert len(uuids & {alias for aliases in tree.aliases.values() for alias in aliases}) == 2498 - 2

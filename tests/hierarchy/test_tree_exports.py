@@ -1,13 +1,9 @@
 """Made-up classes in the shapes in which well-known tools and data sets list theirs."""
 
-import ast
-import re
-
 import pytest
-from tree_files import paths, write
+from tree_files import offers, paths, write
 
-from bilt_mm import Hierarchy
-from bilt_mm.errors import HierarchyError
+from bilt_mm.hierarchy import Hierarchy, match_classes
 
 TAXA = [
     ("Carnivora", "Felidae", "Lynx", "Lynx lynx"),
@@ -56,8 +52,6 @@ READ = {
         TAXA,
     ),
     "dotted_paths.csv": (lines("label_id,full_path,label", "{i},{0}.{1}.{2}.{3},{3}"), TAXA),
-}
-ADVISED = {
     "gbif.csv": (
         lines(
             "taxonKey,scientificName,numberOfOccurrences,taxonRank,order,family,genus,species,iucnRedListCategory",
@@ -81,24 +75,74 @@ def test_is_read(tmp_path, name):
     assert paths(Hierarchy.from_file(write(tmp_path / name, content))) == expected
 
 
-@pytest.mark.parametrize("name", ADVISED)
-def test_the_one_offer_is_right(tmp_path, name):
-    content, expected = ADVISED[name]
-    file = write(tmp_path / name, content)
-    with pytest.raises(HierarchyError) as error:
-        Hierarchy.from_file(file)
-    (offer,) = re.findall(r"(columns=\[.*?) for \d+ classes", str(error.value))
-    options = {key: ast.literal_eval(value) for key, value in (option.split("=") for option in offer.split())}
-    assert paths(Hierarchy.from_file(file, **options)) == expected
-
-
 def test_places_initials_are_not_taken_for_groups(tmp_path):
     file = write(tmp_path / "t.txt", "/a/abbey 0\n/a/alley 1\n/b/bar 2\n/c/church/indoor 3\n/c/church/outdoor 4")
-    with pytest.raises(HierarchyError, match='separator=False for 5 classes such as "/a/abbey"'):
-        Hierarchy.from_file(file)
+    assert ("separator=False", "5", "/a/abbey") in [offer.groups() for offer in offers(file)]
 
 
-@pytest.mark.parametrize("content", ["cat,dog,owl,fox", 'group,classes\nA,"x, y"\nB,"z, w"'])
-def test_a_row_that_lists_members_is_pointed_out(tmp_path, content):
-    with pytest.warns(UserWarning, match="give each a row of its own"):
-        Hierarchy.from_file(write(tmp_path / "t.csv", content))
+@pytest.mark.parametrize(
+    ("name", "binomial"),
+    [
+        ("Amanita muscaria (L.) Lam.", "Amanita muscaria"),
+        ("Amanita rubescens Pers.", "Amanita rubescens"),
+        ("Amanita nivalis de Vries, 1900", "Amanita nivalis"),
+        ("Amanita (Lepidella) solitaria (Bull., 1780)", "Amanita solitaria"),
+        ("Amanita muscaria var. alba Peck", "Amanita muscaria var. alba"),
+        ("muscaria", "Amanita muscaria"),
+        ("Amanita muscaria", None),
+        ("Amanita muscaria var. alba", None),
+        ("Amanita sp.", None),
+        ("Amanita sp. 2", None),
+        ("Amanita cf. muscaria", None),
+        ("Fly agaric (Young)", None),
+    ],
+)
+def test_a_species_is_also_known_by_its_bare_binomial(tmp_path, name, binomial):
+    tree = Hierarchy.from_file(write(tmp_path / "t.tsv", f"genus\tspecies\nAmanita\t{name}"))
+    assert (tree.classes, tree.aliases.get(0, [None])[0]) == ([name], binomial)
+
+
+def test_rows_of_other_ranks_are_no_sisters_of_the_species(tmp_path):
+    rows = ["Lynx Kerr,genus", "Lynx lynx (L.),species", "Lynx lynx dinniki Satunin,subspecies", "Lynx rufus,species"]
+    file = write(tmp_path / "t.csv", "\n".join(["genus,scientificName,taxonRank", *(f"Lynx,{row}" for row in rows)]))
+    tree = Hierarchy.from_file(file)
+    assert tree.classes == ["Lynx lynx (L.)", "Lynx rufus"]
+    assert tree.node("Lynx lynx") == tree.node("Lynx lynx dinniki") == 0
+    assert Hierarchy.from_file(file, columns=["genus", "scientificName"]).num_classes == 4
+
+
+@pytest.fixture
+def export(shared_data):
+    return lambda name: Hierarchy.from_file(shared_data / "cases/exports" / name)
+
+
+def test_a_bird_taxonomy_has_the_species_for_classes(export):
+    tree = export("bird_taxonomy.csv")
+    assert tree.level_sizes == [3, 4, 8]
+    assert tree.names[tree.node("Green-winged Teal")] == tree.names[tree.node("Anas crecca crecca")] == "Anas crecca"
+    assert tree.names[tree.node("duck sp.")] == "Anatidae (Ducks, Geese)"
+    assert tree.names[tree.node("Downy/Hairy Woodpecker")] == "Picidae (Woodpeckers)"
+
+
+def test_no_id_is_a_rank_and_a_row_without_ranks_is_a_class(export):
+    tree = export("taxonomy_with_uuids.csv")
+    assert (tree.level_names, tree.num_classes) == (["class", "order", "family", "genus", "species"], 9)
+    assert tree.path(tree.node("1a2b8f1f-f1fd-42a2-9755-d4c13a902931")) == ("Vehicle",)
+    assert tree.node("Starling") == tree.node("Sturnus vulgaris") != tree.node("Sciurus vulgaris")
+    assert tree.names[tree.node("Dog family")] == "Canidae"
+
+
+def test_further_columns_of_species_are_aliases(export):
+    tree = export("three_species_columns.csv")
+    assert tree.level_sizes == [1, 2, 4, 6]
+    assert tree.node("Noctua adsequa") == tree.node("Noctua comes") == 1
+    assert tree.node("Hyloicus pinastri") == tree.node("Sphinx pinastri") == 4
+
+
+def test_a_folder_matches_a_name_with_authors(export):
+    assert match_classes(export("names_with_authors.csv"), ["Amanita muscaria", "russula_emetica"]) == [2, 0]
+
+
+def test_tables_of_pictures_give_their_trees(export):
+    assert export("camera_trap_labels.csv").classes == ["vulpes", "elaphus", "vulgaris", "vulgaris", "Blank", "Vehicle"]
+    assert export("plankton_labels.tsv").level_sizes == [2, 3, 4]

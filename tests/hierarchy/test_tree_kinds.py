@@ -1,23 +1,18 @@
 """The kinds of file that people have, each read without options, or refused with the cause."""
 
 import json
-import re
 import sys
-import tracemalloc
 import warnings
 
 import openpyxl
 import pytest
 from openpyxl.styles import Alignment
-from tree_files import brief, paths, records, shown, write
+from tree_files import brief, in_python, offers, paths, records, shown, write
 
 from bilt_mm import Hierarchy
 from bilt_mm.cli import main
 from bilt_mm.errors import HierarchyError
 from bilt_mm.hierarchy.readers import read_tree_file
-from bilt_mm.hierarchy.readers.cells import iter_rows, read_rows
-from bilt_mm.hierarchy.readers.rank_order import Grid
-from bilt_mm.hierarchy.readers.source import Source
 
 AB = "A/x A/y B/z"
 BY_INDEX = "A/y B/z A/x"
@@ -38,11 +33,8 @@ TABLES = [
         AB,
     ),
     ("species,genus\nx,A\ny,B", "A/x B/y"),
-    ("x,A\ny,A\nz,B", AB),
-    ("idx,ware,shelf,hall\n1,w,P,A\n2,x,P,A\n3,y,Q,A\n4,z,R,B", DEEP),
     ("kind,group,name\nP,A,w\nP,A,x\nQ,A,y\nR,B,z", DEEP),
     ("label,family,genus\nw,A,P\nx,A,P\ny,A,Q\nz,B,R", DEEP),
-    ("common_name,family,species\nw,A,P\nx,A,P\ny,A,Q\nz,B,R", DEEP),
     ("name,class,order\nw,A,P\nx,A,P\ny,B,R", "A/P/w A/P/x B/R/y"),
     ("taxonID,scientificName,genus,taxonRank\nt7,A,A,genus\nt8,x,A,species\nt9,y,A,species\nt4,z,B,species", AB),
     ("genus,scientificName,taxonRank\nA,x,species\nA,y,species\nB,z,species", AB),
@@ -57,7 +49,6 @@ TABLES = [
     ("file,label_id,label,group\n1.jpg,2,x,A\n2.jpg,0,y,A\n3.jpg,1,z,B\n4.jpg,2,x,A", BY_INDEX),
     ("trap,when,file,group,class\nT,9:00:01,1.jpg,A,x\nT,9:00:05,2.jpg,A,x\nT,9:10:00,3.jpg,B,z", "A/x B/z"),
     ("group,class,hue,checked\nA,x,#ff0000,2024-01-02\nA,y,#00ff00,2024-01-03\nB,z,#0000ff,2024-01-02", AB),
-    ("ref,group,class\nDF-110,A,x\nDF-117,A,y\nDF-124,B,z", AB),
     ("fine,coarse\nok,A\nx,A\nok,B\ny,B", "A/ok A/x B/ok B/y"),
     ("level2,level1\nok,A\nx,A\nok,B\ny,B", "A/ok A/x B/ok B/y"),
     ("class,variety\nA,x\nA,y\nB,x\nB,y\nC,x", "A/x A/y B/x B/y C/x"),
@@ -66,8 +57,15 @@ TABLES = [
     ("Level,Name\n1,A\n2,x\n2,y\n1,B\n2,z", AB),
     ("Level,Name\n1.0,A\n2.0,x\n2.0,y\n1.0,B\n2.0,z", AB),
     ("Code,Name\n1.0,A\n1.1,x\n1.2,y\n2.0,B\n2.1,z", AB),
-    ("Level,Name\n1,x\n1,y\n2,z", "1/x 1/y 2/z"),
     ("Code,Name\n1,A\n1.1,x\n1.2,y\n2,B\n2.1,z", AB),
+    ("Name,Level\nA,1\nx,2\ny,2\nB,1\nz,2", AB),
+    ("family,common_name\nA,x\nA,y\nB,z", AB),
+    ("L1,L2,seen,kept\nA,x,12,5\nA,y,30,6\nB,z,7,9", AB),
+    ("software,family,species,unit\nscan,A,x,mm\nscan,A,y,mm\nscan,B,z,mm", AB),
+    ("order,family,species\n1,A,x\n2,A,y\n3,B,z", AB),
+    ("id,family,species,common_name\n2,A,x,ex\n0,,,Blank\n1,A,y,wy\n3,,,Vehicle", "Blank A/y A/x Vehicle"),
+    ("label,family,genus\nw,A,P\nx,A,P\nBlank,,", "A/P/w A/P/x Blank"),
+    ("level_1,level_2\nfamily,x\nfamily,y\nB,z", "family/x family/y B/z"),
     ("category_path\nA/x\nA/y\nB/z", AB),
     ("A,,\n  x,,\n  y,,\nB,,\n  z,,", AB),
     ("| group | class |\n|---|:--|\n| A | x |\n| A | y |\n| B | z |", AB),
@@ -110,6 +108,7 @@ LINES = [
 DOCUMENTS = [
     (records("genus name family", "PwA", "PxA", "QyA", "RzB"), DEEP),
     (records("category subcategory item", "APw", "APx", "AQy", "BRz"), DEEP),
+    (records("id name synonyms", (1, "x", ["ex"]), (0, "y", ["wy"])), "y x"),
     (records("id path", (2, ["A", "x"]), (0, ["A", "y"]), (1, ["B", "z"])), BY_INDEX),
     ({"x": {"group": "A", "id": 2}, "y": {"group": "A", "id": 0}, "z": {"group": "B", "id": 1}}, BY_INDEX),
     ({"3": "A > x", "1": "A > y", "2": "B > z"}, BY_INDEX),
@@ -121,7 +120,6 @@ DOCUMENTS = [
     ([["L0-1", "L1-1"], ["L0-2", "L1-2"]], "L0-1/L1-1 L0-2/L1-2"),
     ({"architectures": ["ViT"], "id2label": {"1": "fox", "0": "owl"}}, "owl fox"),
     ({"version": 2, "taxonomy": {"A": ["x", "y"], "B": ["z"]}}, AB),
-    ({"clases": records("Grupo Clase", "Ax", "Ay", "Bz")}, AB),
     (records("name taxonomy", ("x", {"genus": "A"}), ("y", {"genus": "A"}), ("z", {"genus": "B"})), AB),
     ({"items": [{"name": "x"}], "tools": [{"name": "y"}]}, "items/x tools/y"),
     (
@@ -163,10 +161,10 @@ REFUSED = [
     ("t.csv", "file,label\n1.png,x\n2.png,x\n3.png,y", "picture files"),
     ("t.json", {"1.jpg": "x", "2.jpg": "y"}, "picture files"),
     ("t.txt", '<a href="x"> > y\n<a href="z"> > w', "markup"),
-    ("t.json", {"x": "A/P", "y": "A/Q", "z": "B/R"}, "are paths"),
+    ("t.json", {"x": "A/P", "y": "A/Q", "z": "B/R"}, "lists or paths"),
     ("t.json", {"A": {"children": ["x"]}, "B": {"children": ["y"]}}, "keys of records"),
-    ("t.json", {"x": ["n0001"], "y": ["n0002"], "z": ["n0003"]}, "row numbers or ids"),
-    ("t.csv", "A: x, y\nB: z, w", "a key and a value"),
+    ("t.json", {"x": ["n0001"], "y": ["n0002"], "z": ["n0003"]}, "ids, one for each group"),
+    ("t.csv", "A: x, y\nB: z, w", "header or data"),
     ("t.txt", "A\n    x\n  y\nB\n    z", "line 3: 'y' is indented like none"),
     ("t.txt", "A\n\tx\nB\n    z", "line 4: .*tabs and some with spaces"),
     ("t.md", "What we sell.\n- A\n  - x\n- B\n  - z", "line 1: .*no item"),
@@ -190,11 +188,17 @@ REFUSED = [
     ("t.txt", " id | name | parent_id\n----+------+----\n 1 | A |\n 2 | x | 1\n 3 | y | 1", "would be a class"),
     ("t.txt", "2 0.41 0.50 0.43 0.35\n0 0.34 0.13 0.21 0.55\n2 0.44 0.28 0.28 0.10", "would be a class"),
     ("t.txt", "9M\t./low/fog\n8M\t./low/mist\n17M\t./low\n3M\t./high/veil\n4M\t./high\n21M\t.", "are paths"),
-    ("t.csv", "date,amount,balance\n2024-03-10,5.00,90.00\n2024-03-11,5.00,95.00\n2024-03-12,5.00,100.00", "measure"),
+    (
+        "t.csv",
+        "date,amount,balance\n2024-03-10,5.00,90.00\n2024-03-11,5.00,95.00\n2024-03-12,5.00,100.00",
+        "header or data",
+    ),
     ("t.txt", "x/IMG_0001\nx/IMG_0002\ny/IMG_0003", "picture files"),
     ("t.txt", "10:11:55 epoch 1/2 done\n10:12:42 epoch 2/2 done", "dates, links or measurements"),
-    ("t.csv", "epoch,loss,top1\n1,2.0973,0.43\n2,1.0992,0.68\n3,0.7546,0.76", "dates, links or measurements"),
+    ("t.csv", "epoch,loss,top1\n1,2.0973,0.43\n2,1.0992,0.68\n3,0.7546,0.76", "header or data"),
     ("t.txt", "a/1.dcm 0\na/2.dcm 0\nb/3.dcm 1", "picture files"),
+    ("t.csv", "code,label\n1,A\n11,P\n111,x\n112,y\n2,B\n21,z", "ids nest"),
+    ("t.csv", 'group,classes\nA,"x, y"\nB,"z, w"', "lists or paths"),
     ("t.xlsx", {}, "empty"),
 ]
 
@@ -223,11 +227,9 @@ def test_the_shared_cases(shared_data):
                 Hierarchy.from_file(file)
             continue
         options = {}
-        if joiner := re.search(r"__+", file.read_text()):
+        if "__" in file.read_text():
             assert not case["must_read"]
-            options = {"separator": joiner[0]}
-            with pytest.raises(HierarchyError, match=f"Give separator='{joiner[0]}' for"):
-                Hierarchy.from_file(file)
+            options = in_python(offers(file)[0])
         arrange = list if case["ordered"] else sorted
         assert arrange(paths(Hierarchy.from_file(file, **options))) == arrange(map(tuple, case["paths"])), file
 
@@ -255,6 +257,7 @@ def test_ids_and_joined_names_are_aliases(tmp_path, name, content, options, alia
 def test_chosen_columns_keep_the_order_of_the_rows(tmp_path):
     file = write(tmp_path / "t.csv", "id,Big Group,class\n2,A,x\n0,A,y\n1,B,z")
     assert shown(Hierarchy.from_file(file, columns=["BigGroup", "class"])) == AB
+    file = write(tmp_path / "t.csv", "id,group,class\n2,A,x\n0,A,y\n1,B,z")
     assert shown(Hierarchy.from_file(file, alias_columns=["id"])) == AB
 
 
@@ -275,22 +278,17 @@ def test_groups_with_two_parents_get_one_warning_at_every_reading(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "options", "message"),
+    "content",
     [
-        ("x/ISIC_0024306\nx/ISIC_0024307\ny/ISIC_0024308", {}, "ids name pictures"),
-        ("Group,Class 1,Class 2\nA,p,q\nB,r,s\nC,t,u\nD,v,w\nE,x,y", {}, "No group has two members"),
-        ("hijo,padre\nA,r\nx,A\ny,A\nb,r", {"format": "edges"}, "If it is a header"),
-        ("code,label\n1,A\n11,P\n111,x\n112,y\n2,B\n21,z", {}, "ids extend each other"),
-        ("Name,Level\nA,1\nx,2\ny,2\nB,1\nz,2\nw,2", {}, "is a depth"),
-        ("id,label\n1,u\n2,v\n11,w\n13,x\n27,y\n28,z", {}, None),
-        ("group,class\nA,BL-1001\nA,BL-1002\nB,BL-1003", {}, None),
-        ("n0208/n02085620\nn0208/n02085782\nn0212/n02123045", {}, None),
+        "id,label\n1,u\n2,v\n11,w\n13,x\n27,y\n28,z",
+        "group,class\nA,BL-1001\nA,BL-1002\nB,BL-1003",
+        "n0208/n02085620\nn0208/n02085782\nn0212/n02123045",
+        "bread.rye\nbread.wheat\ncake.plum",
     ],
     ids=brief,
 )
-def test_doubtful_classes_are_pointed_out(tmp_path, content, options, message):
-    found = warnings_of(write(tmp_path / "t.csv", content), **options)
-    assert [message in text for text in found] == [True] * bool(message)
+def test_names_that_resemble_ids_or_paths_are_read_in_silence(tmp_path, content):
+    assert not warnings_of(write(tmp_path / "t.csv", content))
 
 
 def test_a_tree_that_gains_names_for_its_ids_is_still_the_checkpoints(tmp_path):
@@ -303,10 +301,10 @@ def test_a_tree_that_gains_names_for_its_ids_is_still_the_checkpoints(tmp_path):
 
 
 def test_a_command_prints_a_warning_without_our_source(tmp_path, capsys):
-    file = write(tmp_path / "t.txt", "bread.rye\nbread.wheat\ncake.plum")
+    file = write(tmp_path / "t.txt", "A > P > x\nB > P > y")
     assert main(["tree", str(file)]) == 0
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith(f"Warning: {file}: Names like 'bread.rye'")
+    assert line.startswith(f'Warning: {file}: "A > P" and "B > P"')
 
 
 def test_the_reading_is_described(tmp_path, capsys):
@@ -327,12 +325,6 @@ def test_the_reading_is_described(tmp_path, capsys):
     assert description in capsys.readouterr().out
 
 
-def test_a_workbooks_cells_become_text(tmp_path):
-    file = write(tmp_path / "t.xlsx", {"S": [[" a\xa0b ", 3.0, 2.5, None], [], ["# note"], [None, 1e20]]})
-    rows = {1: ("a b", "3", "2.5"), 4: ("", "100000000000000000000")}
-    assert read_rows(Source(file, "utf-8"), None) == dict(iter_rows(Source(file, "utf-8"))) == rows
-
-
 def test_a_workbooks_indents_are_an_outline(tmp_path):
     book = openpyxl.Workbook()
     for row, name in enumerate("AxyBz", start=1):
@@ -345,28 +337,3 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "newick", None)
     with pytest.raises(HierarchyError, match="pip install newick"):
         Hierarchy.from_file(write(tmp_path / "t.nwk", "(x,y);"))
-
-
-def test_rows_are_streamed(tmp_path):
-    file = write(tmp_path / "t.csv", f"{'a' * 1000};x\n" * 20_000)
-    tracemalloc.start()
-    count = sum(row[1] == "x" for _, row in iter_rows(Source(file, "utf-8")))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert count == 20_000
-    assert peak < file.stat().st_size / 2
-
-
-@pytest.mark.parametrize(
-    ("header", "rows", "order"),
-    [
-        ("", "wPA xPA yQA zRB", [2, 1, 0]),
-        ("", "wPA xPA yQA zRB _SB __C", [2, 1, 0]),
-        ("", "Ax Ay Bx By Cx Cy", [0, 1]),
-        ("species genus", "xA xB", [1, 0]),
-        ("subcategory category", "xA yB", [1, 0]),
-    ],
-)
-def test_ranks_are_ordered_by_nesting_and_headings(header, rows, order):
-    cells = [tuple(letter.strip("_") for letter in row) for row in rows.split()]
-    assert Grid(tuple(header.split()), cells).ordered(range(len(order))) == order

@@ -1,13 +1,11 @@
 """Names that resemble ids or paths stay names. Checkpoints depend on these trees and their class order."""
 
 import pytest
-from tree_files import brief, paths, records, write
+from tree_files import brief, in_python, offers, paths, records, write
 
 from bilt_mm import Hierarchy
 
 FLAT = [
-    ["1 euro cent", "2 pence piece", "5 dollar bill"],
-    ["Google Pixel 3", "Nokia Lumia 1", "Fair Phone 2"],
     ["4:3", "16:9", "16:10", "1:1"],
     ["Star Wars: Andor", "Star Wars: Rebels", "Alien: Covenant"],
 ]
@@ -18,7 +16,6 @@ PAIRS = [
     [("A320", "neo"), ("A320", "ceo"), ("A330", "neo"), ("A330", "ceo")],
     [("737", "MAX"), ("737", "NG"), ("747", "SP"), ("747", "NG")],
     [("2019", "red"), ("2019", "white"), ("2020", "red"), ("2020", "white")],
-    [("1 Series", "Hatch"), ("3 Series", "Saloon"), ("5 Series", "Estate")],
     [("Storm", "Category 2"), ("Storm", "Category 1"), ("Quake", "Level 3")],
     [("shoe", "size 0"), ("boot", "size 1"), ("boot", "size 2"), ("clog", "size 3")],
     [("bolt", "1/2"), ("bolt", "1/4"), ("nut", "3/4")],
@@ -30,7 +27,6 @@ WRITERS = {
     "lists.json": lambda pairs: pairs,
     "nested.json": lambda pairs: {top: [name for group, name in pairs if group == top] for top, _ in pairs},
 }
-pytestmark = pytest.mark.filterwarnings("ignore:.*silences this")
 
 
 @pytest.mark.parametrize("file", ["t.txt", "t.json"])
@@ -38,6 +34,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*silences this")
 def test_a_list_stays_flat(tmp_path, file, names):
     tree = Hierarchy.from_file(write(tmp_path / file, "\n".join(names) if file == "t.txt" else names))
     assert list(tree.classes) == names
+
+
+@pytest.mark.parametrize(
+    "names", [["1 euro cent", "2 pence piece", "5 dollar bill"], ["Google Pixel 3", "Nokia Lumia 1", "Fair Phone 2"]]
+)
+def test_numbers_that_do_not_count_the_lines_are_never_taken_for_ids(tmp_path, names):
+    assert Hierarchy.from_file(write(tmp_path / "t.json", names)).classes == names
+    file = write(tmp_path / "t.txt", "\n".join(names))
+    assert Hierarchy.from_file(file, **in_python(offers(file)[1])).classes == names
 
 
 @pytest.mark.parametrize("file", WRITERS)

@@ -1,8 +1,17 @@
 """Writing small tree files, and showing a tree as its classes' paths: "A/x A/y b"."""
 
 import json
+import re
 
 import openpyxl
+import pytest
+
+from bilt_mm.errors import HierarchyError
+from bilt_mm.hierarchy.readers import read_tree_file
+
+OFFER = re.compile(
+    r'^  (?P<options>.*)\n +gives (?P<count>[\d,]+) class(?:es)? such as "(?P<example>.*)"$', re.MULTILINE
+)
 
 
 def write(path, content):
@@ -35,3 +44,14 @@ def shown(tree):
 
 def brief(value):
     return repr(value)[:40]
+
+
+def offers(file, flag=None, **options):
+    """What the refusal of a file offers."""
+    with pytest.raises(HierarchyError) as error:
+        read_tree_file(file, flag, **options)
+    return list(OFFER.finditer(str(error.value)))
+
+
+def in_python(offer):
+    return eval(f"dict({offer['options']})")

@@ -1,148 +1,111 @@
-"""The file or folder being read: its text, and errors that point into it."""
+"""The file or folder being read, and the patterns by which readers tell names from other text."""
 
-import importlib
 import os
 import re
-import unicodedata
-import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from types import ModuleType
+from itertools import islice
+from typing import Any
 
-from bilt_mm.errors import HierarchyError
-from bilt_mm.hierarchy.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_LEAVES, MAX_NODES
-from bilt_mm.hierarchy.matching import bare
-from bilt_mm.hierarchy.readers.doubts import Doubt, Options
-from bilt_mm.hierarchy.readers.workbook import sheet_rows
-from bilt_mm.hierarchy.tree import Hierarchy, NodePath
+from bilt_mm.errors import HierarchyError, InputError
+from bilt_mm.hierarchy.tree import MAX_DEPTH, MAX_NODES, Hierarchy, NodePath, natural_order
+from bilt_mm.tables import Options, Row, TextFile, is_comment
 
-_REFUSED_SUFFIXES = {
-    (".pkl", ".pickle", ".pt", ".pth", ".npy", ".npz"): (
-        "Pickles and other binary dumps are never loaded, since loading one can run code. Save the tree as a "
-        "table, an edge list or JSON."
-    ),
-    (".xls", ".ods", ".numbers"): "This kind of workbook is not read. Save it as .xlsx or as CSV (UTF-8).",
-    (".gz", ".xz", ".bz2", ".zip", ".tar"): "Archives are not read. Unpack it first.",
-}
-# "#1" may be a name and "#,group,class" a header. Backticks fence text copied from Markdown.
-COMMENT = re.compile(r"\s*(#(?![\d,;\t]|N/A)|```)")
-_BLOCK_SIZE = 2**20
-# What errors="surrogateescape" makes of a byte that it cannot decode, and what UTF-16 looks like as UTF-8.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+Rows = dict[int, Row]
+"""Rows by line number. Those of JSON and YAML have no lines, and are numbered from 0 downwards."""
+
+# What a spreadsheet leaves at the end of a line.
+EMPTY_CELLS = ",; \t"
+UUID = re.compile(r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}|(?=.*\d)(?=.*[a-f])[\da-f]{12,}")
+# WordNet's and Freebase's ids, and UUIDs. "A320" is a name.
+CODE = re.compile(
+    r"[a-z]{1,3}[_:-]?\d{3,}|[A-Za-z]{1,3}[_:-]?(0\d\d|\d{4,})|[A-Z]+\d{8,}|/\w/(?=\w*\d)\w+|" + UUID.pattern
+)
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*%?")
+PICTURE_SUFFIX = r"\.(jpe?g|jpe|jfif|jp2|j2k|mpo|a?png|bmp|gif|tiff?|webp|avif|p[bgnp]m|hei[cf]|hif|tga|pcx|psd|dcm)"
+# A file's name, or what cameras and data sets call a picture.
+PICTURE = re.compile(
+    rf".*{PICTURE_SUFFIX}\b.*|(.*/)?((img|image|photo|pic|frame|dsc[fn]?|test)[_-]?\d{{3}}|(img|image|train)_\d)\S*",
+    re.IGNORECASE,
+)
+# Dates, times, links, colours, and numbers too exact to be a size or a version.
+MEASURE = re.compile(
+    r"\d{4}-\d\d-\d\d|\d\d[./]\d\d[./]\d{4}|.*\d:\d\d:\d\d.*|\w+://.*|#[\da-fA-F]{6}|-?0\.\d\d+|-?\d+\.\d{4,}"
+)
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_INDEX = re.compile(r"\d{1,9}(\.0+)?")
+_SAMPLED = 1000
 
 
-class Source:
-    """A file or folder that exists.
+class Ambiguity(HierarchyError):
+    """The rules do not settle how a file is read.
 
     Attributes:
-        notes: What the readers decided, by topic, for the user to check.
-        is_trial: The reading is only being tried, so it does not warn.
+        choices: The options that would, the likeliest first. They are tried before the user is offered them.
     """
 
-    def __init__(self, path: str | os.PathLike[str], encoding: str, sheet: str | None = None) -> None:
-        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-            raise HierarchyError(f"{path!r} is not the name of a file or folder.")
-        self.path = Path(os.path.expanduser(path))
-        self.suffix = self.path.suffix.lower()
-        self.encoding = encoding
-        self.sheet = sheet
-        self.is_workbook = self.suffix in (".xlsx", ".xlsm")
+    def __init__(self, message: str, choices: Sequence[Options] = ()) -> None:
+        super().__init__(message)
+        self.choices = choices
+
+
+class Source(TextFile):
+    """One reading of a file or folder.
+
+    Attributes:
+        options: Those that the user gave.
+        notes: What the reader decided, by topic, for the user to check.
+        warnings: What the user is told if this reading is the one that counts.
+    """
+
+    error_type = HierarchyError
+
+    def __init__(self, path: str | os.PathLike[str], options: Options) -> None:
+        super().__init__(path, options.get("encoding", "utf-8-sig"), options.get("sheet"))
+        self.options = options
         self.notes: dict[str, str] = {}
-        self.is_trial = False
-        if not (os.path.isfile(self.path) or os.path.isdir(self.path)):
-            where = "" if self.path.is_absolute() else f" Relative paths start at {Path.cwd()}."
-            raise self.error(f"There is no such file or folder.{where}")
+        self.warnings: list[str] = []
 
-    def error(self, message: str, line: int | None = None) -> HierarchyError:
-        return HierarchyError(f"{self.path}{f', line {line}' if line and line > 0 else ''}: {message}")
+    def error(self, message: str, line: int | None = None) -> InputError:
+        return super().error(message, max(line or 0, 0))
 
-    def doubt(self, message: str, choices: Sequence[Options], line: int | None = None, remedy: str = "") -> Doubt:
-        """An error that one of ``choices`` would settle. They are tried before the user is offered them."""
-        return Doubt(str(self.error(message, line)), choices, remedy)
+    def ambiguity(self, message: str, choices: Sequence[Options], line: int | None = None) -> Ambiguity:
+        return Ambiguity(str(self.error(message, line)), choices)
 
-    def warn(self, message: str, line: int | None = None) -> None:
-        if not self.is_trial:
-            warnings.warn(str(self.error(message, line)), stacklevel=2)
+    def beside(self, path: str | os.PathLike[str]) -> "Source":
+        """Another file that belongs to this reading."""
+        return Source(path, {"encoding": self.encoding})
 
-    def library(self, name: str) -> ModuleType:
-        """A package that only this kind of file needs, and that an install without dependencies lacks."""
-        try:
-            return importlib.import_module(name)
-        except ImportError:
-            raise self.error(f"Reading this file needs the package {name}: pip install {name}") from None
-
-    def stream(self) -> Iterator[str]:
-        """The lines one by one, in bounded memory."""
-        for block in self._blocks():
-            # Not splitlines(), which also breaks at characters that editors show inside a line.
-            yield from block.rstrip("\x1a").removesuffix("\n").split("\n")
-
-    def stream_sheet(self) -> Iterator[tuple[int, list[str]]]:
-        """A workbook's rows one by one, with their numbers."""
-        self._check_file()
-        for number, cells in sheet_rows(self):
-            yield number, [] if COMMENT.match("\t".join(cells)) else list(map(_visible, cells))
-
-    @cached_property
-    def sheet_cells(self) -> list[tuple[int, list[str]]]:
-        return list(self.stream_sheet())
-
-    @cached_property
-    def text(self) -> str:
-        """The decoded file, every line end a newline. A sheet's cells are separated by tabs."""
-        return "".join(self._blocks())
-
-    def _blocks(self) -> Iterator[str]:
-        """Whole lines, many at a time."""
-        if self.is_workbook:
-            yield "\n".join("\t".join(cells) for _, cells in self.sheet_cells)
-            return
-        self._check_file()
-        problem = (
-            f"This is not {self.encoding} text. Save it as UTF-8, or name its encoding: encoding='cp1252' for "
-            "Excel's CSV in western Europe, encoding='utf-16' for its Unicode text."
-        )
-        line = 1
-        try:
-            with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
-                while block := file.read(_BLOCK_SIZE) + file.readline():
-                    if fault := _NOT_TEXT.search(block):
-                        raise self.error(problem, line + block.count("\n", 0, fault.start()))
-                    line += block.count("\n")
-                    yield _visible(block)
-        except UnicodeError:
-            raise self.error(problem) from None
-        except (LookupError, TypeError):
-            raise self.error(f"encoding={self.encoding!r} is not a known text encoding.") from None
-        except OSError as error:
-            raise self.error(f"It cannot be read as a file: {error.strerror}.") from None
-
-    def _check_file(self) -> None:
-        for suffixes, message in _REFUSED_SUFFIXES.items():
-            if self.suffix in suffixes:
-                raise self.error(message)
-        if self.path.stat().st_size > MAX_FILE_BYTES:
-            raise self.error(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+    def lines(self) -> Iterator[str]:
+        return iter(self.raw_lines)
 
     @cached_property
     def raw_lines(self) -> list[str]:
-        if self.text.count("\n") > MAX_NODES:
+        lines = list(islice(super().lines(), MAX_NODES + 1))
+        if len(lines) > MAX_NODES:
             raise self.error(f"The file has more than {MAX_NODES:,} lines, which is the limit.")
-        return self.text.rstrip("\x1a").split("\n")
+        return lines
 
     @cached_property
-    def lines(self) -> dict[int, str]:
-        """The stripped lines by number, without empty lines and comments."""
-        stripped = enumerate(map(str.strip, self.raw_lines), start=1)
-        return {number: line for number, line in stripped if line and not COMMENT.match(line)}
+    def filled_lines(self) -> dict[int, str]:
+        """The lines by number, without padding, empty lines and comments."""
+        return dict(self._filled())
 
-    def check_leaves(self, paths: Collection[NodePath]) -> None:
-        """Refuse too many leaves before any time goes into building the tree."""
-        if len(paths) > MAX_LEAVES:
-            inner = {path[:depth] for path in paths for depth in range(1, len(path))}
-            if len(set(paths) - inner) > MAX_LEAVES:
-                raise self.error(f"The tree has more than {MAX_LEAVES:,} leaves, which is the limit.")
+    @cached_property
+    def sample(self) -> list[str]:
+        """The first of :attr:`filled_lines`."""
+        return [line for _, line in islice(self._filled(), _SAMPLED)]
+
+    def _filled(self) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(self.raw_lines, start=1):
+            if line.strip(EMPTY_CELLS) and not is_comment(line):
+                yield number, line.strip().rstrip(EMPTY_CELLS)
+
+    def table_rows(self, delimiter: str | None) -> Rows:
+        if not (rows := dict(self.rows(delimiter, skip_comments=True))):
+            raise self.error("The tree is empty: it needs at least one class.")
+        return rows
 
     def tree(
         self,
@@ -151,39 +114,70 @@ class Source:
         level_names: Sequence[str] | None = None,
     ) -> Hierarchy:
         """The tree of these paths, each given with its line where it has one."""
-        for path, line in paths.items():
-            if len(path) > MAX_DEPTH:
-                raise self.error(f"A path has {len(path):,} levels; the limit is {MAX_DEPTH}.", line)
-        self.check_leaves(paths)
+        if len(deepest := max(paths, key=len, default=())) > MAX_DEPTH:
+            raise self.error(f"A path has {len(deepest):,} levels; the limit is {MAX_DEPTH}.", paths[deepest])
         try:
-            tree = Hierarchy.from_paths(paths, aliases=aliases, level_names=level_names)
+            return Hierarchy.from_paths(paths, aliases=aliases, level_names=level_names)
         except HierarchyError as error:
             raise self.error(str(error)) from None
-        self._warn_of_split_group(tree, paths)
-        return tree
 
-    def _warn_of_split_group(self, tree: Hierarchy, paths: Mapping[NodePath, int | None]) -> None:
-        """A group that is typed in two ways becomes two, which changes the distances between its classes."""
-        first: dict[tuple[int, str], int] = {}
-        for node in range(tree.num_classes, tree.root):
-            twin = first.setdefault((tree.parents[node], bare(tree.names[node])), node)
-            if twin != node:
-                group = tree.path(node)
-                self.warn(
-                    f"{tree.names[node]!r} and {tree.names[twin]!r} are read as two groups. If they are one, spell "
-                    "them alike.",
-                    next((line for path, line in paths.items() if path[: len(group)] == group), None),
-                )
-                return
+    def by_index(self, paths: Rows, indices: Mapping[int, str]) -> Rows:
+        """A class for each index, in their order. ImageNet has two classes called "crane"."""
+        path_of: dict[str, NodePath] = {}
+        for line, index in indices.items():
+            if not index or path_of.setdefault(index, paths[line]) != paths[line]:
+                raise self.error(f"The class index {index!r} is blank, or that of another class too.", line)
+        uses = Counter(path_of.values())
+        ordered = {}
+        for line in sorted(paths, key=lambda line: natural_order(indices[line])):
+            path = paths[line]
+            ordered[line] = (*path[:-1], f"{path[-1]} ({indices[line]})") if path and uses[path] > 1 else path
+        return ordered
 
-
-def _visible(text: str) -> str:
-    """Differences that nobody can see would split one group into two."""
-    if text.isascii():
-        return text
-    return unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\u200b", "").replace("\xa0", " "))
+    def without_root(self, paths: Mapping[NodePath, int | None]) -> Mapping[NodePath, int | None]:
+        """A single top node is the root, and no level."""
+        tops = {path[0] for path in paths}
+        if len(tops) != 1 or all(len(path) == 1 for path in paths):
+            return paths
+        self.notes["root"] = tops.pop()
+        return {path[1:]: line for path, line in paths.items() if len(path) > 1}
 
 
-def natural_order(name: str) -> tuple[str, str]:
-    """A sort key under which 2 comes before 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+def as_list(value: Any) -> list[Any]:
+    """An option that takes one value or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def mostly(test: Callable[[Any], object], values: Iterable[object]) -> bool:
+    """Whether more than half of the first values that are not blank pass the test."""
+    first = list(islice(filter(None, values), _SAMPLED))
+    return 2 * sum(map(bool, map(test, first))) > len(first)
+
+
+def are_all(pattern: re.Pattern[str], values: Collection[str]) -> bool:
+    """Whether some values are not blank, and all those fit the pattern."""
+    return any(values) and all(map(pattern.fullmatch, filter(None, values)))
+
+
+def are_ids(values: Collection[str]) -> bool:
+    return any(values) and all(_INDEX.fullmatch(value) or CODE.fullmatch(value) for value in values if value)
+
+
+def are_indices(values: Collection[str]) -> bool:
+    """Whether the values count from 0 or 1, in any order and with few gaps."""
+    if not values or not all(map(_INDEX.fullmatch, values)):
+        return False
+    numbers = {int(without_point(value)) for value in values}
+    return min(numbers) <= 1 and max(numbers) <= 2 * len(numbers)
+
+
+def are_splits(values: Collection[str]) -> bool:
+    """One alone may be a class, as "train" is."""
+    return len(names := set(values)) <= 3 and len({name.casefold() for name in names} & SPLITS) > 1
+
+
+def without_point(text: str) -> str:
+    """Data frames write the id 3 as 3.0 once its column has had a gap."""
+    return text.partition(".")[0] if _INDEX.fullmatch(text) else text

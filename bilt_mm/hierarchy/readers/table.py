@@ -1,240 +1,344 @@
-"""Lineage tables: one row for each class, one column for each rank."""
+"""Tables: a row for each class, and a column for each rank."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from itertools import islice, pairwise
 
-from bilt_mm.hierarchy.limits import MAX_DEPTH
-from bilt_mm.hierarchy.readers import separators, values
-from bilt_mm.hierarchy.readers.cells import Row, Rows, cell, read_rows
-from bilt_mm.hierarchy.readers.column_roles import Layout, Roles
-from bilt_mm.hierarchy.readers.headings import names_lineage, names_own_rank
-from bilt_mm.hierarchy.readers.outline import table_outline
-from bilt_mm.hierarchy.readers.source import Source, natural_order
-from bilt_mm.hierarchy.readers.table_columns import Columns, as_list, find_columns
-from bilt_mm.hierarchy.readers.table_header import split_header
+from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, names_scientific_name, rank_of, words
+from bilt_mm.hierarchy.readers import lines as paths
+from bilt_mm.hierarchy.readers.columns import Layout, Roles, Table, is_heading, loosely, names_lineage
+from bilt_mm.hierarchy.readers.source import CODE, Rows, Source, are_ids, as_list, without_point
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
+from bilt_mm.messages import counted, listed
+from bilt_mm.tables import Options, Row, is_error_value
 
-_LIKELY_MISSING = frozenset(["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", r"\N", "-", "?"])
-_TOTAL = re.compile(r"(grand )?totals?(:.*)?|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
+_TITLE_ROWS = 20
+_LIKELY_MISSING = frozenset(["NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", r"\N", "-", "?"])
+_FOOTER = re.compile(r"(grand )?totals?(:.*)?|\(?\d+ (rows?|records?)\b.*", re.IGNORECASE)
+# What the column of each row's own rank calls the part of a species, and a name that is none.
+_WITHIN_SPECIES = {"subspecies", "variety", "form", "forma", "infraspecific_name", "issf", "intergrade", "domestic"}
+_NO_SPECIES = {"spuh", "slash", "hybrid"}
+_PARTICLE = r"(?:de[nr]?|d[aiu]|l[ae]|v[ao]n) |d'"
+_WITH_AUTHORS = re.compile(
+    r"(?P<genus>[A-Z][a-zë]+)(?: \([A-Z][a-z]+\))?"
+    rf"(?P<epithets>(?: (?!{_PARTICLE})(?:[a-zë-]+|×|subsp\.|ssp\.|var\.|f\.))+) (?:[A-ZÀ-Þ(]|{_PARTICLE})"
+)
 
 
-def read_table(
-    source: Source,
-    *,
-    columns: Columns | None = None,
-    alias_columns: Columns | None = None,
-    header: bool | int | None = None,
-    delimiter: str | None = None,
-    missing: Sequence[str] | None = None,
-    fill_down: bool | None = None,
-    keep_rankless: bool | None = None,
-    **more: Any,
-) -> Hierarchy:
-    """``more`` holds the other options of :func:`tree_of_rows`."""
-    named = as_list(columns) + as_list(alias_columns) + as_list(more.get("index_column"))
-    wanted = [column for column in named if isinstance(column, str)]
-    headings, rows = split_header(source, read_rows(source, delimiter), header, wanted)
+def read_table(source: Source) -> Hierarchy:
+    header, rows = split_header(source, source.table_rows(source.options.get("delimiter")))
     if not rows:
         raise source.error("The tree is empty: there is no row below the header.")
-    _refuse_footer(source, rows)
-    if header is None and not headings:
-        _warn_of_title(source, rows)
+    line = max(rows)
+    name, *rest = rows[line]
+    is_note = not rest and ": " in name and line - 1 not in rows and len(rows) > 1
+    if is_note or (_FOOTER.fullmatch(name) and not any(map(str.isalpha, "".join(rest)))):
+        raise source.error(f"{name!r} looks like a total or a note. Remove the row, or start it with '# '.", line)
     # A single column of paths is another format, so here it is a list of classes.
-    if all(len(row) == 1 for row in rows.values()):
-        more.setdefault("separator", False)
-    more |= {"missing": missing, "fill_down": fill_down, "keep_rankless": keep_rankless}
-    return tree_of_rows(source, headings, rows, columns=columns, alias_columns=alias_columns, **more)
+    is_list = all(len(row) == 1 for row in rows.values())
+    return tree_of_rows(source, header, rows, {"separator": False} if is_list else {})
 
 
-def tree_of_rows(
-    source: Source,
-    headings: Row,
-    rows: Rows,
-    *,
-    columns: Columns | None = None,
-    alias_columns: Columns | None = None,
-    index_column: str | int | None = None,
-    separator: str | bool | None = None,
-    max_levels: int | None = None,
-    missing: Sequence[str] | None = None,
-    fill_down: bool | None = None,
-    keep_rankless: bool | None = None,
-) -> Hierarchy:
-    """The tree of rows from any format."""
-    if missing:
-        blank = set(map(str, as_list(missing)))
-        # The command line turns NaN into a number.
-        blank |= {"NaN"} if "nan" in blank and "nan" not in as_list(missing) else set()
-        rows = {line: tuple("" if text in blank else text for text in row) for line, row in rows.items()}
-    if columns is None and alias_columns is None and (outlined := table_outline(source, headings, rows)):
-        return outlined
-    layout = _layout(source, headings, rows, columns, alias_columns, index_column)
-    marks = _separators(source, headings, rows, layout.ranks, separator, are_chosen=columns is not None)
-    # Class folders and labels bear the joined name.
-    if len(layout.ranks) == 1 and not {*marks.values()}.isdisjoint(separators.JOINERS + separators.NAME_MARKS):
-        layout.aliases += layout.ranks
-    lineages = _lineages(headings, rows, layout.ranks, marks, max_levels)
-    if missing is None:
-        _refuse_missing_marks(source, lineages)
-    lineages = _filled_down(source, lineages, fill_down)
-    if layout.index is not None:
-        lineages = _by_index(source, lineages, {line: cell(row, layout.index) for line, row in rows.items()})
-
-    paths: dict[NodePath, int] = {}
-    aliases: dict[NodePath, list[str]] = {}
-    rankless = []
-    for line, path in lineages.items():
-        others = [text for at in layout.aliases if (text := cell(rows[line], at))]
-        if alias_columns is None:
-            others = list(map(values.without_point, others))
-        if not path:
-            if not (keep_rankless and others):
-                rankless.append(line)
-                continue
-            path = (others[-1],)
-        paths.setdefault(path, line)
-        if others:
-            aliases[path] = list(dict.fromkeys([*aliases.get(path, ()), *others]))
-    if rankless and keep_rankless is not False:
-        message = (
-            f"Left out {len(rankless)} row(s) with no rank, of which this is the first. keep_rankless=True "
-            "makes each a top-level class named by its last alias; keep_rankless=False silences this."
-        )
-        source.warn(message, rankless[0])
-    level_names = None if marks else [cell(headings, at) for at in layout.ranks]
-    return source.tree(paths, aliases, level_names)
-
-
-def _layout(source: Source, headings: Row, rows: Rows, columns: Any, alias_columns: Any, index_column: Any) -> Layout:
-    if columns is None and alias_columns is None:
-        source.check_leaves(rows.values())
-    widest = max(rows, key=lambda line: len(rows[line]))
-    width = max(len(headings), len(rows[widest]))
-    aliases = find_columns(source, alias_columns, headings, width)
-    index = next(iter(find_columns(source, index_column, headings, width)), None)
-    if columns is not None:
-        layout = Layout(find_columns(source, columns, headings, width), aliases, index)
-    elif len(rows[widest]) - len(aliases) > MAX_DEPTH:
-        raise source.error(f"The limit is {MAX_DEPTH} levels. Pick the ranks with columns=.", widest)
+def split_header(source: Source, rows: Rows) -> tuple[Row, Rows]:
+    """The header, empty if there is none, and the rows below it."""
+    given, top = source.options.get("header"), dict(islice(rows.items(), _TITLE_ROWS))
+    options = (as_list(source.options.get(name)) for name in ("columns", "alias_columns", "index_column"))
+    wanted = {loosely(column) for columns in options for column in columns if isinstance(column, str)}
+    line: int | None
+    if given is False:
+        line = None
+    elif given is not None and given is not True:
+        if (line := given) not in rows:
+            raise source.error(f"header={given!r} must be True, False, or the header's line, counted from 1.")
+    elif wanted:
+        line = max(top, key=lambda number: len(wanted.intersection(map(loosely, top[number]))))
     else:
-        layout = Roles(source, headings, rows, aliases, index).layout()
-    if not layout.ranks:
-        raise source.error("No column is left as a rank. List the ranks with columns=.")
-    if index is not None and index not in layout.aliases:
-        layout.aliases.insert(0, index)
+        line = _first_wide(top) if given else _evident_header(source, rows, top)
+    source.notes["header"] = f"line {line}" if line else "none"
+    if line is None:
+        return (), rows
+    # Joined files and printed sheets repeat the header.
+    return rows[line], {number: row for number, row in rows.items() if number > line and row != rows[line]}
 
-    used = {*layout.ranks, *layout.aliases}
-    ignored = [at for at in range(width) if at not in used and (cell(headings, at) or not headings)]
-    order = [] if layout.index is None else [layout.index]
-    for topic, shown in {
-        "ranks": layout.ranks,
-        "aliases": layout.aliases,
-        "ignored": ignored,
-        "class order": order,
-    }.items():
-        if shown:
-            source.notes[topic] = ", ".join(cell(headings, at) or f"column {at}" for at in shown)
+
+def _evident_header(source: Source, rows: Rows, top: Rows) -> int | None:
+    """The first row of known headings, unless data comes before it."""
+    first, wide = next(iter(top)), _first_wide(top)
+    if _filled(top[wide]) == 1 and (paths.heads_list(top[first][-1]) or not rank_of(top[first][-1])):
+        return first if paths.heads_list(top[first][-1]) else None
+    for line, row in top.items():
+        ranks = sum(rank_of(text) is not None for text in row)
+        is_plain = ranks == len(set(row)) > 1 and not re.search(r"\d", "".join(row))
+        if _recurs(rows, line) and not is_plain:
+            break
+        heads_ids = any(is_heading(a) and b.isdecimal() for a, b in zip(row, top.get(line + 1, ()), strict=False))
+        if _filled(row) > 1 and (ranks > 1 or heads_ids or 2 * sum(map(is_heading, row)) >= _filled(row)):
+            # A title is narrower than the header, or set off by an empty line.
+            if line - 1 not in top or all(_filled(top[above]) < _filled(row) for above in top if above < line):
+                return line
+            raise _header_or_data(source, top, line)
+    row = top[wide]
+    if not (_recurs(rows, wide) or _recurs(rows, first) or "" in row[1:] or any(map(CODE.fullmatch, row))):
+        raise _header_or_data(source, top, wide)
+    # A class that stands so high has company, and a title has none.
+    if first < wide and all(len(row) > 1 and row[0] not in ("", top[first][0]) for row in [*rows.values()][1:]):
+        raise _header_or_data(source, top, first)
+    return None
+
+
+def _header_or_data(source: Source, rows: Rows, line: int) -> Exception:
+    choices: list[Options] = [{"header": line}, {"header": False}]
+    # "tench, Tinca tinca" may be one name.
+    if not source.is_workbook and ", " in source.raw_lines[line - 1]:
+        choices.append({"header": False, "delimiter": "tab"})
+    return source.ambiguity(f"The row {', '.join(rows[line])[:200]!r} could be a header or data.", choices, line)
+
+
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _first_wide(top: Rows) -> int:
+    """The first line with several cells, which a title has not; failing that, the first line."""
+    return next((line for line, row in top.items() if _filled(row) > 1), next(iter(top)))
+
+
+def _recurs(rows: Rows, line: int) -> bool:
+    """Whether one of a row's cells, give or take its numbers, is found again in its column."""
+    row = rows[line]
+    for at, text in enumerate(row):
+        if text and not (at and rank_of(text)):
+            pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", text))))
+            if any(pattern.fullmatch(other[at]) for other in rows.values() if at < len(other) and other != row):
+                return True
+    return False
+
+
+def tree_of_rows(source: Source, header: Row, rows: Rows, defaults: Options) -> Hierarchy:
+    """The tree of rows from any format. ``defaults`` are the options that the format implies."""
+    options = {**defaults, **source.options}
+    table = Table(source, header, rows)
+    _blank_missing(table, options)
+    is_chosen = "columns" in options
+    if not (is_chosen or "alias_columns" in options) and (outlined := _outline(table)):
+        return outlined
+    layout = _layout(table, options)
+    _check_cells(table, layout, options)
+    marks = _separators(table, layout.ranks, options)
+    if marks:
+        source.notes["separator"] = repr(next(iter(marks.values())))
+    lineages = _lineages(table, layout.ranks, marks, options.get("max_levels"))
+    others = _aliases(table, layout, marks, options)
+    if table.own_rank is not None:
+        _place_by_own_rank(table, layout, lineages, others, is_chosen)
+    _fill_down(table, layout, lineages, options.get("fill_down"))
+    _keep_rankless(table, layout, lineages, options.get("keep_rankless", None if is_chosen else True))
+    if layout.index is not None:
+        indices = dict(zip(table.lines, table.cells[layout.index], strict=True))
+        lineages = source.by_index(lineages, {line: indices[line] for line in lineages})
+    aliases: dict[NodePath, dict[str, None]] = defaultdict(dict)
+    for line, names in others.items():
+        if names and line in lineages:
+            aliases[lineages[line]].update(dict.fromkeys(names))
+    level_names = None if marks else [table.header[at] for at in layout.ranks]
+    found = {path: line for line, path in lineages.items()}
+    return source.tree(found, {path: list(names) for path, names in aliases.items()}, level_names)
+
+
+def _blank_missing(table: Table, options: Options) -> None:
+    """No taxon is called NULL, so a table of Linnaean ranks needs no word on that."""
+    if "missing" in options:
+        # The command line turns NaN into a number.
+        marks = {
+            mark if isinstance(mark, str) else str(mark).replace("nan", "NaN") for mark in as_list(options["missing"])
+        }
+        marks |= {"nan"} if "NaN" in marks else set()
+    else:
+        is_linnaean = sum(bool(rank and rank.is_linnaean) for rank in map(rank_of, table.header)) > 1
+        marks = set(_LIKELY_MISSING) if is_linnaean else set()
+    for at, cells in enumerate(table.cells):
+        if not marks.isdisjoint(cells):
+            table.cells[at] = tuple("" if text in marks else text for text in cells)
+
+
+def _outline(table: Table) -> Hierarchy | None:
+    """The tree of two columns of which one gives each name's depth, as 1, 2, 3 or as 1, 1.1, 1.1.1."""
+    is_headed = [heading.casefold() in ("level", "depth") for heading in table.header]
+    at = int(is_headed == [False, True])
+    if len(table.cells) != 2 or len(table.lines) < 3 or not all(re.fullmatch(r"[\d.]+", n) for n in table.cells[at]):
+        return None
+    numbers = [without_point(number.rstrip(".")) for number in table.cells[at]]
+    depths = [int(number) if number.isdecimal() else -1 for number in numbers]
+    if any(number.rpartition(".")[0] == above for above, number in pairwise(numbers)):
+        depths = [number.count(".") for number in numbers]
+    # Numbered groups would stand together, and never return to an earlier one.
+    elif not is_headed[at] or depths == sorted(depths):
+        return None
+    if min(depths) < max(depths[0], 0) or any(below > above + 1 for above, below in pairwise(depths)):
+        return None
+    table.source.notes["depth"] = table.title(at)
+    entries = zip(table.lines, depths, table.cells[1 - at], strict=True)
+    return paths.tree_of_items(table.source, [paths.Item(line, depth, "", name) for line, depth, name in entries])
+
+
+def _layout(table: Table, options: Options) -> Layout:
+    index = next(iter(table.positions(options.get("index_column"))), None)
+    layout = Layout(table.positions(options.get("columns")), table.positions(options.get("alias_columns")), index)
+    if "columns" not in options:
+        layout = Roles(table, layout).layout()
+    if not layout.ranks:
+        raise table.source.error("No column is left as a rank. List the ranks with columns=.")
+    if layout.index is not None and layout.index not in layout.aliases:
+        layout.aliases.insert(0, layout.index)
+    unused = [at for at in range(len(table.cells)) if at not in (*layout.ranks, *layout.aliases)]
+    ignored = [at for at in unused if table.header[at] or not table.has_header]
+    roles = {"ranks": layout.ranks, "aliases": layout.aliases, "ignored": ignored, "class order": as_list(layout.index)}
+    table.source.notes |= {topic: ", ".join(map(table.title, shown)) for topic, shown in roles.items() if shown}
     return layout
 
 
-def _separators(
-    source: Source, headings: Row, rows: Rows, ranks: list[int], given: str | bool | None, are_chosen: bool
-) -> dict[int, str]:
+def _check_cells(table: Table, layout: Layout, options: Options) -> None:
+    """Read as a name, "NA" would make kin of all that lack the rank."""
+    names = {at: set(table.cells[at]) for at in (*layout.ranks, *layout.aliases)}
+    for at, texts in names.items():
+        if errors := set(filter(is_error_value, texts)):
+            line, text = next(pair for pair in zip(table.lines, table.cells[at], strict=True) if pair[1] in errors)
+            table.source.value((*[""] * at, text), at, line if line > 0 else None)
+    marks = sorted({mark for at in layout.ranks for mark in names[at] & _LIKELY_MISSING})
+    if marks and "missing" not in options:
+        line = next(table.lines[table.cells[at].index(marks[0])] for at in layout.ranks if marks[0] in names[at])
+        problem = f"{marks[0]!r} could be an empty cell or a name."
+        raise table.source.ambiguity(problem, [{"missing": marks}, {"missing": []}], line)
+
+
+def _separators(table: Table, ranks: list[int], options: Options) -> dict[int, str]:
     """The ranks whose cells are paths, each with its separator."""
-    found = dict.fromkeys(ranks, str(given)) if given else {}
-    for at in ranks if given is None else ():
-        cells = {cell(row, at): None for row in rows.values()}
+    source, found = table.source, {}
+    if (given := options.get("separator")) is not None:
+        return dict.fromkeys(ranks, str(given)) if given else {}
+    for at in ranks:
+        cells, is_free = table.cells[at], "columns" not in options
         marks: tuple[str, ...] = (" > ",)
-        if names_lineage(cell(headings, at)):
-            marks = separators.SEPARATORS + separators.NAME_MARKS
-        elif len(ranks) == 1 and not are_chosen:
-            marks = separators.SEPARATORS
-        elif at != ranks[-1] and not are_chosen and (slash := separators.held_mark(cells, separators.SLASHES, True)):
-            message = f"The cells of column {cell(headings, at) or at!r} could be paths or names."
-            raise source.doubt(message, [{"separator": slash}, {"separator": False}])
-        if mark := separators.evident_separator(source, cells, marks, bare=all(len(row) == 1 for row in rows.values())):
+        if names_lineage(table.header[at]):
+            marks = paths.SEPARATORS + paths.NAME_MARKS
+        elif is_free and len(ranks) == 1:
+            marks = paths.SEPARATORS
+        elif is_free and at != ranks[-1] and paths.held_mark(cells, "/") and paths.start_alike(cells, "/"):
+            problem = f"The cells of {table.title(at)!r} could be paths or names."
+            raise source.ambiguity(problem, [{"separator": "/"}, {"separator": False}])
+        if mark := paths.find_separator(source, cells, marks, is_bare=len(table.cells) == 1):
             found[at] = mark
-    if found:
-        source.notes["separator"] = repr(next(iter(found.values())))
     return found
 
 
-def _lineages(headings: Row, rows: Rows, ranks: list[int], marks: dict[int, str], max_levels: int | None) -> Rows:
-    """Each row's names, coarse to fine, without trailing blanks."""
-    own_ranks = [
-        at for at, text in enumerate(headings) if names_own_rank(text, (cell(row, at) for row in rows.values()))
-    ]
+def _lineages(table: Table, ranks: list[int], marks: dict[int, str], max_levels: int | None) -> Rows:
+    """Each row's names, coarse to fine, without blanks at the end."""
     lineages = {}
-    for line, row in rows.items():
-        names: list[str] = []
-        for at in ranks:
-            text = cell(row, at)
-            names += separators.split_path(text, marks[at], max_levels) if at in marks else (text,)
-        # The row of a genus has its name in the column of genera too.
-        if own_ranks and cell(row, own_ranks[0]).casefold() != "species" and names[-1] in names[:-1]:
-            names.pop()
-        while names and not names[-1]:
-            names.pop()
-        lineages[line] = tuple(names)
+    for line, names in zip(table.lines, zip(*(table.cells[at] for at in ranks), strict=True), strict=True):
+        if marks:
+            parts = (paths.split_at(text, marks.get(at), max_levels) for at, text in zip(ranks, names, strict=True))
+            names = tuple(name for part in parts for name in part)
+        lineages[line] = _trimmed(names)
     return lineages
 
 
-def _filled_down(source: Source, lineages: Rows, fill_down: bool | None) -> Rows:
-    filled = {}
+def _trimmed(path: NodePath) -> NodePath:
+    while path and not path[-1]:
+        path = path[:-1]
+    return path
+
+
+def _aliases(table: Table, layout: Layout, marks: dict[int, str], options: Options) -> dict[int, list[str]]:
+    """Each row's further names: its alias cells, and the forms in which folders and labels bear its name."""
+    columns = [table.cells[at] for at in layout.aliases]
+    if "alias_columns" not in options:
+        columns = [tuple(map(without_point, cells)) for cells in columns]
+    if len(layout.ranks) == 1 and marks.get(layout.ranks[0]) in paths.JOINERS + paths.NAME_MARKS:
+        columns.append(table.cells[layout.ranks[0]])
+    genera = next((table.cells[at] for at in layout.ranks if table.stem(at) == "genus"), ("",) * len(table.lines))
+    for at in (*layout.ranks[-1:], *layout.aliases):
+        if table.stem(at) == "species":
+            is_latin = names_scientific_name(table.header[at])
+            columns.append(tuple(_binomial(*names, is_latin) for names in zip(genera, table.cells[at], strict=True)))
+    return {line: list(filter(None, names)) for line, *names in zip(table.lines, *columns, strict=True) if names}
+
+
+def _binomial(genus: str, name: str, is_latin: bool) -> str:
+    """Genus and epithet, for a bare epithet or for a name with its authors; empty if the name is neither."""
+    if genus and name.islower() and name.replace("-", "").isalpha():
+        return f"{genus} {name}"
+    found = _WITH_AUTHORS.match(name)
+    return found["genus"] + found["epithets"] if found and (is_latin or found["genus"] == genus) else ""
+
+
+def _place_by_own_rank(
+    table: Table, layout: Layout, lineages: Rows, others: dict[int, list[str]], is_chosen: bool
+) -> None:
+    """A row that is no species becomes a name of the node that it belongs to, and no sister of the species."""
+    assert table.own_rank is not None
+    kinds = dict(zip(table.lines, map(str.casefold, table.cells[table.own_rank]), strict=True))
+    species = {
+        tuple(path[-1].split()[:2]): path for line, path in lineages.items() if path and kinds[line] == "species"
+    }
+    for line, name in zip(table.lines, table.cells[layout.ranks[-1]], strict=True):
+        kind, above = kinds[line], _trimmed(lineages[line][:-1])
+        if not name or kind == "species":
+            continue
+        if name in above:
+            lineages[line] = above
+        elif is_chosen or table.stem(layout.ranks[-1]) != "species":
+            continue
+        elif kind in _WITHIN_SPECIES:
+            lineages[line] = species.get(tuple(name.split()[:2]), lineages[line])
+        elif kind in _NO_SPECIES or (kind in LINNAEAN_RANKS and name.split()[0] in above):
+            lineages[line] = above
+        if not lineages[line]:
+            table.source.notes["left out"] = f"names that belong to no group, such as {name}"
+            del lineages[line]
+        elif lineages[line][-1] != name:
+            others.setdefault(line, []).append(name)
+            layout.index = None
+
+
+def _fill_down(table: Table, layout: Layout, lineages: Rows, fill_down: bool | None) -> None:
+    tops = [path[0] for path in lineages.values() if path]
+    if all(tops) or fill_down is False:
+        return
+    # Where cells are merged, no name is written twice in a row.
+    is_merged = not any(name and name == following for name, following in pairwise(tops))
+    has_own_names = len(layout.ranks) > 1 and table.stem(layout.ranks[-1]) in ("", "label", "name")
     above: NodePath = ()
     for line, path in lineages.items():
         blanks = next((at for at, name in enumerate(path) if name), 0)
         if blanks and fill_down is None:
-            message = "The first rank is blank, which could mean 'as above', as merged cells do, or that it is unknown."
-            raise source.doubt(message, [{"fill_down": True}, {"fill_down": False}], line)
-        if fill_down and blanks > len(above):
-            raise source.error("The row above has nothing to fill this row's leading blanks with.", line)
-        filled[line] = above[:blanks] + path[blanks:] if fill_down else path
-        above = filled[line] or above
-    return filled
+            if not is_merged and has_own_names and table.has_header and blanks == len(layout.ranks) - 1:
+                lineages[line] = path[blanks:]
+                continue
+            problem = "The first rank is blank, which could mean 'as above', as merged cells do, or that it is unknown."
+            raise table.source.ambiguity(problem, [{"fill_down": is_merged}, {"fill_down": not is_merged}], line)
+        if blanks > len(above):
+            raise table.source.error("The row above has nothing to fill this row's first cells with.", line)
+        lineages[line] = above[:blanks] + path[blanks:]
+        above = lineages[line] or above
 
 
-def _by_index(source: Source, lineages: Rows, indices: dict[int, str]) -> Rows:
-    """A class for each index, in their order. ImageNet has two classes called "crane"."""
-    path_of: dict[str, NodePath] = {}
-    for line, index in indices.items():
-        if not index or path_of.setdefault(index, lineages[line]) != lineages[line]:
-            raise source.error(f"The class index {index!r} is blank, or that of another class too.", line)
-    namesakes = Counter(path_of.values())
-    ordered = {}
-    for line in sorted(lineages, key=lambda line: natural_order(indices[line])):
-        path = lineages[line]
-        ordered[line] = (*path[:-1], f"{path[-1]} ({indices[line]})") if path and namesakes[path] > 1 else path
-    return ordered
-
-
-def _warn_of_title(source: Source, rows: Rows) -> None:
-    """A first line of one cell, where no other class stands so high, is as likely a title as a class."""
-    line, first = next(iter(rows.items()))
-    if len(first) == 1 < len(rows) and all(
-        len(row) > 1 and row[0] not in ("", first[0]) for at, row in rows.items() if at > line
-    ):
-        source.warn(
-            f"{first[0][:200]!r} is read as a class. If it is a title, start it with '# '; header=False silences this.",
-            line,
+def _keep_rankless(table: Table, layout: Layout, lineages: Rows, keep: bool | None) -> None:
+    """A row such as "Blank" has no ranks. It is a class at the top, named by an alias: the last name, if it has one."""
+    if all(lineages.values()):
+        return
+    columns = sorted(layout.aliases, key=lambda at: ("name" in words(table.header[at]), not are_ids(table.cells[at])))
+    left_out = []
+    for line, *aliases in zip(table.lines, *(table.cells[at] for at in columns), strict=True):
+        name = next(filter(None, reversed(aliases)), "")
+        if lineages.get(line) == () and keep and name:
+            lineages[line] = (name,)
+        elif lineages.get(line) == ():
+            left_out.append(name or f"line {line}")
+            del lineages[line]
+    if left_out:
+        table.source.notes["left out"] = f"{counted(len(left_out), 'row')} without a rank: {listed(left_out)}"
+    if left_out and keep is None:
+        table.source.warnings.append(
+            f"Left out {table.source.notes['left out']}. With columns=, it takes keep_rankless=True and alias_columns= "
+            "to make each a class; keep_rankless=False silences this."
         )
-
-
-def _refuse_missing_marks(source: Source, lineages: Rows) -> None:
-    """Read as a name, "NA" would make kin of all that lack the rank."""
-    for line, path in lineages.items():
-        if not _LIKELY_MISSING.isdisjoint(path):
-            marks = sorted(_LIKELY_MISSING.intersection(name for other in lineages.values() for name in other))
-            message = f"{min(_LIKELY_MISSING.intersection(path))!r} could be an empty cell or a name."
-            raise source.doubt(message, [{"missing": marks}, {"missing": []}], line)
-
-
-def _refuse_footer(source: Source, rows: Rows) -> None:
-    line = max(rows)
-    name, *rest = rows[line]
-    is_total = _TOTAL.fullmatch(name) and not any(map(str.isalpha, "".join(rest)))
-    is_note = not rest and ": " in name and line - 1 not in rows and len(rows) > 1
-    if is_total or is_note:
-        raise source.error(f"{name!r} looks like a total or a note. Remove the row, or start it with '# '.", line)
