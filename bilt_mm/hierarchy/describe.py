@@ -71,13 +71,16 @@ def note_repeats(tree: Hierarchy) -> list[str]:
 
 def namesakes(tree: Hierarchy, nodes: Iterable[int]) -> list[list[int]]:
     """The sets of these nodes that bear one name, give or take case and spacing."""
-    alike = defaultdict(list)
+    first_with: dict[str, int] = {}
+    alike: dict[int, list[int]] = {}
     for node in nodes:
         name, parent = tree.names[node], tree.parents[node]
         # Tables pad a shallow class by repeating its name, and a group may be named after its chief member.
-        if (parent == tree.root or name != tree.names[parent]) and not name.startswith("(unranked "):
-            alike[bare(name)].append(node)
-    return [group for group in alike.values() if len(group) > 1]
+        if (parent != tree.root and name == tree.names[parent]) or name.startswith("(unranked "):
+            continue
+        if (first := first_with.setdefault(bare(name), node)) != node:
+            alike.setdefault(first, [first]).append(node)
+    return [alike[first] for first in sorted(alike)]
 
 
 def shown_path(tree: Hierarchy, node: int) -> str:

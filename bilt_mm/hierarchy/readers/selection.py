@@ -174,7 +174,7 @@ def _misread_level(tree: Hierarchy, format: str, names: list[str]) -> str:
     keys = Counter(filter(_RECORD_KEY.fullmatch, names))
     if format in ("json", "yaml") and 2 * keys.total() > len(names) > 1:
         return "the keys of records"
-    if len(names) == tree.num_classes == tree.level_sizes[-2] > 1:
+    if len(names) == tree.num_classes == len(set(tree.parents[: tree.num_classes])) > 1:
         if names == tree.classes and mostly(re.compile(r"/|,(?! ?\d)").search, names):
             return "lists or paths, one for each group"
         are_numbered = are_indices(names) or are_all(CODE, names)

@@ -175,7 +175,12 @@ def are_indices(values: Collection[str]) -> bool:
 
 def are_splits(values: Collection[str]) -> bool:
     """One alone may be a class, as "train" is."""
-    return len(names := set(values)) <= 3 and len({name.casefold() for name in names} & SPLITS) > 1
+    names: set[str] = set()
+    for value in values:
+        names.add(value.casefold())
+        if len(names) > 3:
+            return False
+    return len(names & SPLITS) > 1
 
 
 def without_point(text: str) -> str:

@@ -157,7 +157,7 @@ def _blank_missing(table: Table, options: Options) -> None:
         is_linnaean = sum(bool(rank and rank.is_linnaean) for rank in map(rank_of, table.header)) > 1
         marks = set(_LIKELY_MISSING) if is_linnaean else set()
     for at, cells in enumerate(table.cells):
-        if not marks.isdisjoint(cells):
+        if marks and not marks.isdisjoint(cells):
             table.cells[at] = tuple("" if text in marks else text for text in cells)
 
 
