@@ -21,14 +21,14 @@ BY_MACHINE = {"predicted", "dubious", "machine", "computer vision", "automatic",
 _FILE = re.compile(r"(.* )?(file|filename|filepath|path|image|img|photo|picture|id)( name)?")
 _FOLDER = re.compile(r"relative ?path|(sub)?(folder|directory|dir)( ?(name|path))?")
 _SPLIT = re.compile(r"(.* )?(split|set|subset|partition|phase|usage|train|training|test|val|valid|validation)")
-_STATUS = re.compile(r"(.* )?(status|method|by)")
+_STATUS = re.compile(r"(.*(annotat|classif|identif|label|determin|review)\w* (method|by|source))|(.* )?status")
 _LINEAGE = re.compile(r"(.* )?(hierarchy|lineage|taxonomy)")
 _COMMON_NAME = re.compile(r"(.* )?(common|com|vernacular|english) ?name")
 _LABEL = re.compile(r"(?!.*pred)(.* )?(label|class|category|target|diagnosis|dx|tag|truth|gt|y|annotation|choice)s?")
 _NO_LABEL = re.compile(
     r"(.* )?(site|camera|location|station|place|deployment|specimen|individual|sequence|burst|event|session|observer"
     r"|photographer|user|annotator|country|region|date|time|timestamp|datetime|year|month|day|at|note|comment|remark"
-    r"|description|url|licen[cs]e|id|uuid|status|method|by|pred[a-z]*)s?( .*)?"
+    r"|description|url|licen[cs]e|id|uuid|count|width|height|latitude|longitude|status|method|by|pred[a-z]*)s?( .*)?"
 )
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _BELOW_CLASS = [Rank("", stem) for stem in LINNAEAN_RANKS[LINNAEAN_RANKS.index("class") + 1 :]]
@@ -71,8 +71,6 @@ class LabelColumns:
         self._width = max(map(len, sample.values()))
         self.header, self.first_line = self._find_header(sample)
         self._rows = [row for line, row in sample.items() if line >= self.first_line and row != self.header]
-        if not self._rows:
-            raise file.error("No row names a picture.")
 
         given = options.get("file_column")
         self.file = self._find_file() if given is None else self._position(given)
@@ -98,7 +96,7 @@ class LabelColumns:
     @cached_property
     def is_one_hot(self) -> bool:
         """Whether each label column is a class, and says yes or no."""
-        return len(self.labels) > 1 and all(map(self._says_yes_or_no, self.labels))
+        return sum(bool(self._values(at)) for at in self.labels) > 1 and all(map(self._says_yes_or_no, self.labels))
 
     def heading(self, at: int) -> str:
         """A column's heading, if it has one."""
@@ -131,23 +129,21 @@ class LabelColumns:
                 break
             above.append((line, row))
         else:
-            example = ", ".join(list(sample.values())[:2][-1])[:200]
-            raise self._table.error(
-                f"No row names any of the pictures. Is the folder the right one? A row is {example!r}."
-            )
+            raise self._names_no_picture(row)
         wide = [(line, row) for line, row in above if len(row) > 1]
         known = [(line, row) for line, row in wide if any(map(_is_known_heading, row))]
         fullest = max(known[::-1] or wide, key=lambda pair: len(pair[1]), default=None)
         return (fullest[1], fullest[0] + 1) if fullest else ((), line)
 
     def _find_file(self) -> int:
-        values = [self._values(at) for at in range(self._width)]
-        hits = [sum(bool(self._pictures.find(text).rows) for text in texts) for texts in values]
+        # Some rows will do, unless few of the table's pictures are here.
+        for rows in (self._rows[:: 1 + len(self._rows) // _ROWS_TRIED], self._rows):
+            values = [{cell(row, at) for row in rows} for at in range(self._width)]
+            hits = [sum(bool(self._pictures.find(text).rows) for text in texts) for texts in values]
+            if max(hits) > _ROWS_TRIED // 100:
+                break
         if not max(hits):
-            example = ", ".join(self._rows[0])[:200]
-            raise self._table.error(
-                f"No row names any of the pictures. Is the folder the right one? A row is {example!r}."
-            )
+            raise self._names_no_picture(self._rows[0])
         # Row numbers and numeric labels also fit pictures that are called 1.jpg, 2.jpg, ...
         fitting = [at for at in range(self._width) if hits[at] and any(map(has_picture_suffix, values[at]))]
         most = max(hits[at] for at in fitting or range(self._width))
@@ -179,7 +175,7 @@ class LabelColumns:
         for at in filled:
             is_headed = _SPLIT.fullmatch(self._words(at))
             odd = sorted(text for text in self._values(at) if not split_of(text))
-            if not odd and (is_headed or len(filled) + len(self.labels) > 1):
+            if not odd and (is_headed or (self._is_mostly_filled(at) and len(filled) + len(self.labels) > 1)):
                 return at
             if is_headed:
                 raise self._table.ambiguity(
@@ -196,35 +192,41 @@ class LabelColumns:
             at for at in free if _COMMON_NAME.fullmatch(self._words(at)) or names_scientific_name(self.heading(at))
         ]
         if tree is not None:
-            fitting = [
-                at for at in free if 2 * sum(map(bool, candidates(tree, [*self._values(at)]))) > len(self._values(at))
-            ]
-            if any(self._rank(at) or at in names or _LABEL.fullmatch(self._words(at)) for at in fitting):
-                free = [at for at in free if at in fitting or self._is_linnaean(at)]
-            elif not any(self._rank(at) and not self._is_numeric(at) for at in free):
-                free = [at for at in fitting if not self._is_numeric(at)] or free
-        filled = [at for at in free if self._values(at)]
-        lineages = [at for at in filled if _LINEAGE.fullmatch(self._words(at))]
-        flags = [at for at in filled if self.header and self._says_yes_or_no(at)]
-        single = sum(sum(cell(row, at).lower() in YES for at in flags) == 1 for row in self._rows)
-
+            free = self._in_tree(free, names, tree)
+        flags = [at for at in free if self._says_yes_or_no(at)]
+        flags = flags if sum(bool(self._values(at)) for at in flags) > 1 else []
+        free = [at for at in free if at not in flags or not self._values(at)]
         if ranks := self._find_ranks(free):
             self.labels = ranks
             self.other_names += [at for at in names if at not in ranks]
             return
-        headed = lineages or [at for at in filled if _LABEL.fullmatch(self._words(at)) or at in names]
-        if not headed and len(flags) > 1 and 2 * single > len(self._rows):
-            self.labels = flags
-            return
-        possible = self._likely(headed or [at for at in filled if not _NO_LABEL.fullmatch(self._words(at))] or filled)
-        if not possible:
+
+        filled = [at for at in free if self._values(at)]
+        headed = [at for at in filled if _LINEAGE.fullmatch(self._words(at))]
+        headed = headed or [at for at in filled if _LABEL.fullmatch(self._words(at)) or at in names]
+        possible = self._likely(headed or [at for at in filled if not _NO_LABEL.fullmatch(self._words(at))])
+        possible.sort(key=lambda at: (len(self._values(at)), -at))
+        choices = [[at] for at in reversed(possible)][:_MOST_OFFERS]
+        if len(possible) > 1 and all(groups(self._cells(a), self._cells(b)) for a, b in pairwise(possible)):
+            choices.append(possible)
+        if flags and not headed:
+            choices.insert(0, flags)
+        if not (choices or filled):
             raise self._table.error("There is no column of labels beside the pictures' names.")
-        if len(possible) > 1 or (not headed and len(filled) > 1 and _NO_LABEL.fullmatch(self._words(possible[0]))):
-            possible.sort(key=lambda at: (len(self._values(at)), -at))
-            nests = len(possible) > 1 and all(groups(self._cells(a), self._cells(b)) for a, b in pairwise(possible))
-            choices = [[at] for at in reversed(possible)][:_MOST_OFFERS]
-            raise self._which_labels([*choices, possible] if nests else choices)
-        self.labels = possible
+        if len(choices) != 1:
+            raise self._which_labels(choices or [[at] for at in filled[:_MOST_OFFERS]])
+        self.labels = choices[0]
+
+    def _in_tree(self, free: list[int], names: Sequence[int], tree: Hierarchy) -> list[int]:
+        """Where some columns hold the tree's names, the others are no labels, unless they are named as ranks."""
+        fitting = [
+            at for at in free if 2 * sum(map(bool, candidates(tree, [*self._values(at)]))) > len(self._values(at))
+        ]
+        if any(self._rank(at) or at in names or _LABEL.fullmatch(self._words(at)) for at in fitting):
+            return [at for at in free if at in fitting or self._is_linnaean(at)]
+        if any(self._rank(at) and not self._is_numeric(at) for at in free):
+            return free
+        return [at for at in fitting if not self._is_numeric(at)] or free
 
     def _find_ranks(self, free: Sequence[int]) -> list[int]:
         """The columns that are headed as ranks, coarse to fine. Where a heading is vague, their cells must nest too."""
@@ -238,7 +240,7 @@ class LabelColumns:
         below = [] if species is None else ranks[ranks.index(species) + 1 :]
         for at in below:
             # The few pictures with a subspecies would make a coarse label of their species.
-            if 2 * sum(map(bool, self._cells(at))) < len(self._rows):
+            if not self._is_mostly_filled(at):
                 ranks.remove(at)
         if ranks[-2:-1] == [species] and self._is_label(ranks[-1]):
             names, labels = map(self._cells, ranks[-2:])
@@ -257,8 +259,12 @@ class LabelColumns:
         return ranks
 
     def _likely(self, columns: list[int]) -> list[int]:
-        """As long as others remain: without numbers, without settings that never change, and without serial names."""
-        columns = [at for at in columns if not self._is_numeric(at)] or columns
+        """As long as others remain: without ids, without settings that never change, and without serial names."""
+        texts = [at for at in columns if not self._is_numeric(at)]
+        ids = [
+            at for at in columns if any(not self.header or groups(self._cells(text), self._cells(at)) for text in texts)
+        ]
+        columns = [at for at in columns if at in texts or at not in ids]
         return [at for at in columns if 1 < len(self._values(at)) < len(self._rows)] or columns
 
     def _which_labels(self, choices: Sequence[Sequence[int]]) -> Exception:
@@ -266,6 +272,12 @@ class LabelColumns:
         offers = [{"label_columns": list(map(self._name, choice))} for choice in choices]
         return self._table.ambiguity(
             f"The headings do not settle which columns hold the labels, coarse to fine. A row is {row!r}.", offers
+        )
+
+    def _names_no_picture(self, row: Row) -> Exception:
+        example = ", ".join(row)[:200]
+        return self._table.error(
+            f"No row names any of the pictures. Is the folder the right one? A row is {example!r}."
         )
 
     def _names_picture(self, text: str) -> bool:
@@ -319,8 +331,15 @@ class LabelColumns:
         values = self._values(at)
         return bool(values) and all(map(_NUMBER.fullmatch, values))
 
+    def _is_mostly_filled(self, at: int) -> bool:
+        return 2 * sum(map(bool, self._cells(at))) >= len(self._rows)
+
     def _says_yes_or_no(self, at: int) -> bool:
-        return not self._rank(at) and {text.lower() for text in self._values(at)} <= YES | NO
+        """A few cells may say neither. Those are refused, for the column must not be passed over on their account."""
+        if not self.heading(at) or _LABEL.fullmatch(self._words(at)) or _NO_LABEL.fullmatch(self._words(at)):
+            return False
+        cells = [text.lower() for text in self._cells(at) if text]
+        return 5 * sum(text not in YES and text not in NO for text in cells) <= len(cells)
 
 
 def split_of(text: str) -> str:

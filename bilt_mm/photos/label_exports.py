@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -94,7 +95,9 @@ def _as_rows(records: list[Any]) -> Iterator[Row]:
 
 
 def _text(value: Any) -> str:
-    return str(value).strip() if isinstance(value, str | int) else ""
+    """JSON may hold as escapes what reading a text file evens out."""
+    text = str(value) if isinstance(value, str | int) else ""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 def _coco(file: TextFile, document: Record, group_by: str) -> Export:

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
-
 from bilt_mm.errors import InputError
 from bilt_mm.photos.decoding import picture_suffixes
-from bilt_mm.photos.listing import FolderPath, common_start, picture_names
+from bilt_mm.photos.listing import FolderPath, picture_names
 
 _ADDRESS = re.compile(r"\w+://|/data/(local-files|upload)/")
 
@@ -65,8 +63,9 @@ class PictureIndex:
                     start, first = os.path.join(root.joinpath(*path), "").removeprefix(f".{os.sep}"), len(self.files)
                     self.files += [start + name for name in names]
                     self.folders.append(Folder(root, path, slice(first, len(self.files))))
-        self._folder_of = np.repeat(np.arange(len(self.folders)), [rows.stop - rows.start for *_, rows in self.folders])
+        self._folder_of = [at for at, (*_, rows) in enumerate(self.folders) for _ in range(rows.start, rows.stop)]
         self._names_above = [_names(os.path.abspath(root.joinpath(*path))) for root, path, _ in self.folders]
+        self._has_loose_pictures = any(not folder.path for folder in self.folders)
         self._by_ending: dict[int, dict[str, int | list[int]]] = {}
 
     def folder_of(self, row: int) -> Folder:
@@ -90,10 +89,9 @@ class PictureIndex:
     def _find(self, name: str, near: Sequence[str]) -> Match:
         *folders, last = _names(name) or [""]
         stem, suffix = _split_suffix(last)
-        rows = self._look_up([stem])
-        if len(rows) > 1 and folders:
-            # Cameras all use the same names, so this spares a look at each camera's picture.
-            rows = self._look_up([folders[-1], stem]) or [row for row in rows if not self.folder_of(row).path]
+        rows = self._look_up([*folders[-1:], stem])
+        if folders and not rows and self._has_loose_pictures:
+            rows = [row for row in self._look_up([stem]) if not self.folder_of(row).path]
         fits = {}
         for row in rows:
             if not suffix or _split_suffix(self.files[row].lower())[1] == suffix:
@@ -136,7 +134,7 @@ def has_picture_suffix(name: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).lower()
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ").lower()
 
 
 def _names(path: str) -> list[str]:
@@ -150,4 +148,7 @@ def _split_suffix(name: str) -> tuple[str, str]:
 
 
 def _common_ending(first: list[str], second: list[str]) -> int:
-    return len(common_start([first[::-1], second[::-1]])) if first else 0
+    count = 0
+    while count < min(len(first), len(second)) and first[-1 - count] == second[-1 - count]:
+        count += 1
+    return count

@@ -166,6 +166,7 @@ def _find_pictures(
     found, strays, blanks = [], [], missing_marks(file.options)
     shared: dict[_Says, _Says] = {}
     split_in, status = functools.cache(split_of), [] if file.options.get("predicted") else columns.status
+    near = file.path.absolute().parent.name, file.path.stem
     label_columns = [*columns.labels, *columns.other_names]
 
     def value(row: Row, at: int | None, line: int) -> str:
@@ -182,7 +183,7 @@ def _find_pictures(
         name, folder, split = (value(row, at, line) for at in (columns.file, columns.folder, columns.split))
         cells = tuple([value(row, at, line) for at in label_columns])
         name = f"{folder}/{name}" if folder and name else name
-        match = pictures.find(name, (split, file.path.absolute().parent.name, file.path.stem))
+        match = pictures.find(name, (split, *near))
         if not match.rows:
             strays.append(name or f"line {line}")
             continue

@@ -251,6 +251,22 @@ class TestColumns:
             "(blank label or split)",
         ]
 
+    def test_no_class_of_such_a_table_is_passed_over(self):
+        rows = [list(flags) for flags in ("100", "010", "001") * 2]
+        assert labels(table("image,top,skirt,model", rows)) == ["top", "skirt", "model"] * 2
+        rows[1][0] = "n/a"
+        command = table("image,fox,hare,owl", rows)
+        assert labels(f"{command} {offers(command)[0]}") == ANIMALS * 2
+
+    def test_numbers_are_passed_over_only_as_the_ids_of_names(self):
+        assert labels(table("file,label,species", [("0", "fox"), ("1", "owl")] * 2)) == ["fox", "owl"] * 2
+        command = table("file,label,type", [("0", "day"), ("0", "night"), ("1", "day"), ("1", "night")])
+        assert labels(f"{command} {offers(command)[0]}") == ["0", "0", "1", "1"]
+
+    def test_a_remark_is_no_split_and_a_setting_no_machine(self):
+        rows = [("fox", "test shot", "auto"), ("owl", "", "auto"), ("owl", "", "auto")]
+        assert labels(table("file,label,Bemerkung,focus_method", rows)) == ["fox", "owl", "owl"]
+
     def test_a_machines_rows_are_no_labels_unless_the_user_says_so(self):
         command = table("file,species,identified_by", [("fox", "Ann"), ("owl", "Bo"), ("hare", "Computer vision")])
         assert labels(command) == ["fox", "owl", "(labelled by a machine)"]
@@ -357,11 +373,11 @@ class TestExports:
         paint("photos/a.jpg", "photos/b.jpg")
         Path("mapping.json").write_text('{"a.jpg": 1.50, "b.jpg": 2}')
         Path("records.json").write_text(
-            '[{"id": 1, "file_name": "a.jpg", "label": ["fox"]}, {"file_name": "b.jpg", "label": "owl"}]'
+            '[{"id": 1, "file_name": "a.jpg", "label": ["fox"]}, {"file_name": "b.jpg", "label": "Mo\\u0308we"}]'
         )
         assert [labels(f"photos --labels {name}.json") for name in ("mapping", "records")] == [
             ["1.50", "2"],
-            ["fox", "owl"],
+            ["fox", "Möwe"],
         ]
 
     def test_camtrap_dp_gives_a_picture_its_own_observations_or_its_events(self):

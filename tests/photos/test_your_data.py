@@ -286,8 +286,6 @@ class TestGroups:
 
 def test_the_reference_layouts(shared_data, tmp_path, monkeypatch, capsys):
     for case in json.loads((shared_data / "cases/photos.json").read_text()):
-        if case["name"] == "class_without_ranks":
-            case["arguments"] += ["--tree-options", "keep_rankless=True"]
         (root := tmp_path / case["name"]).mkdir()
         monkeypatch.chdir(root)
         paint(*case["pictures"])
