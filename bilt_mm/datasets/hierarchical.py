@@ -1,12 +1,10 @@
 """Any data set, with its labels turned into the nodes of a tree."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.logging import print_log
 from mmpretrain.registry import DATASETS
 
 from bilt_mm.datasets.wrapper import DatasetWrapper, packed_samples
@@ -15,6 +13,7 @@ from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.labels import ClassMap, Labels, nested
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
 from bilt_mm.hierarchy.unseen import place_classes
+from bilt_mm.messages import counted, tell, warn
 
 
 @DATASETS.register_module()
@@ -64,8 +63,7 @@ class HierarchicalDataset(DatasetWrapper):
         self._level_labels = tree.level_labels.numpy()
         known = {*range(len(source.names or ())), *map(display_name, source.names or ()), *(source.folders or ())}
         if unused := [key for key in class_map or {} if key not in known]:
-            message = f"class_map names {unused[0]!r}, which is no class of the data set."
-            print_log(message, logger="current", level=logging.WARNING)
+            warn(f"class_map names {unused[0]!r}, which is no class of the data set.")
         if (drop_missing or unseen) and NO_NODE in self._nodes:
             self._drop_missing(is_logged=not unseen and taxonomy is None)
 
@@ -149,10 +147,6 @@ class HierarchicalDataset(DatasetWrapper):
         self.indices = np.flatnonzero(np.array(self._nodes)[labels] != NO_NODE)
         if not len(self.indices):
             raise ClassMatchError("No image is left: none of the data set's classes is in the tree.")
-        if not is_logged:
-            return
-        print_log(
-            f"{len(labels) - len(self.indices):,} images of {self._nodes.count(NO_NODE):,} classes that are not "
-            "in the tree are left out.",
-            logger="current",
-        )
+        if is_logged:
+            images, classes = len(labels) - len(self.indices), self._nodes.count(NO_NODE)
+            tell(f"Left out {counted(images, 'image')} of {counted(classes, 'class', 'classes')} that the tree lacks.")

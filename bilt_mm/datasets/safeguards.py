@@ -53,8 +53,9 @@ class ReadableImages(_Transparent):
                     raise
                 failure = failure or f"{file}: {problem}"
                 continue
-            for sample in packed_samples(item) if failure else ():
-                sample.set_field(failure, STANDS_IN_FOR, field_type="metainfo")
+            if failure:
+                for sample in packed_samples(item):
+                    sample.set_field(failure, STANDS_IN_FOR, field_type="metainfo")
             return item
         raise InputError(f"Many images in a row cannot be read any more, from {failure}. Is their drive still there?")
 

@@ -322,8 +322,6 @@ def _in_taxonomy(
     elif is_given:
         remedy = "Add them to the tree, or correct them."
     else:
-        remedy = (
-            "Correct them; or give a --tree that lists them; or give --unseen 0.2, to take them for unseen classes."
-        )
+        remedy = "Correct them, or give a --tree that lists them."
     class_names.refuse_missing(missing, taxonomy, "the tree" if is_given else "the training set", remedy)
     return manifest.relabelled(paths), taxonomy

@@ -369,6 +369,63 @@ class TestExports:
         blank, two = "(blank label or split)", "(two labels, splits or groups)"
         assert labels("photos --labels export.json") == ["mammal > fox", "bird > owl", blank, blank, two]
 
+    def test_wildlife_insights(self):
+        header = (
+            "filename,project_id,deployment_id,image_id,location,is_blank,identified_by,wi_taxon_id,class,order,family,"
+            "genus,species,common_name,uncertainty,timestamp,age,sex,animal_recognizable,highlighted,cv_confidence,license"
+        )
+        kinds = [
+            ("0", "Ann", "f1", "Mammalia", "Carnivora", "Canidae", "Vulpes", "vulpes", "Red Fox"),
+            ("0", "Ann", "c7", "Aves", "", "", "", "", "Bird"),
+            ("1", "Bo", "b0", "", "", "", "", "", "Blank"),
+            ("0", "Computer vision", "n0", *["No CV Result"] * 6),
+        ]
+        details = "", "2024-05-01 10:00", "Adult", "Unknown", "", "false", "0.9", "CC0"
+        rows = [
+            ("200", f"cam{n % 3}", f"id-{n}", f"gs://bucket/deployment/7/id-{n}.JPG", *kind, *details)
+            for n, kind in enumerate(kinds * 2)
+        ]
+        fox = "Mammalia > Carnivora > Canidae > Vulpes > Vulpes vulpes"
+        assert labels(table(header, rows)) == [fox, "Aves", "Blank", "(labelled by a machine)"] * 2
+
+    def test_ecotaxa_with_its_row_of_types(self):
+        header = "img_file_name,img_rank,object_id,object_annotation_status,object_annotation_person_name,"
+        header += "object_annotation_category,object_annotation_hierarchy,object_area,sample_id,acq_instrument"
+        kinds = [("validated", "living>Copepoda>Calanidae"), ("validated", "not-living>fibre"), ("dubious", "living")]
+        rows = [
+            ("0", f"o{n}", status, "Ann", path.split(">")[-1], path, n, "net", "scan")
+            for n, (status, path) in enumerate(kinds * 2)
+        ]
+        command = table(header, rows, "ecotaxa.tsv", "\t")
+        Path("ecotaxa.tsv").write_text(Path("ecotaxa.tsv").read_text().replace("\n", "\n[t]" + "\t[t]" * 9 + "\n", 1))
+        assert labels(command) == ["living > Copepoda > Calanidae", "not-living > fibre", "(labelled by a machine)"] * 2
+
+    def test_the_media_of_ebird(self):
+        header = "ML Catalog Number,Format,Common Name,Scientific Name,Background Species,Recordist,Date,Country,"
+        header += "Age/Sex,Behaviors,Playback,Captive,Taxon Category,Taxonomic Sort,eBird Species Code,Parent Species"
+        kinds = [("Mallard", "Anas platyrhynchos", "mallar3"), ("Gadwall", "Mareca strepera", "gadwal")] * 3
+        rows = [
+            (
+                "Photo",
+                common,
+                name,
+                "",
+                "Ann",
+                "2024-05-01",
+                "Peru",
+                "",
+                "",
+                "false",
+                ["true", "false"][n > 1],
+                "Species",
+                n % 2,
+                code,
+                common,
+            )
+            for n, (common, name, code) in enumerate(kinds)
+        ]
+        assert labels(table(header, rows)) == [name for _, name, _ in kinds]
+
     def test_a_mapping_and_records_in_json(self):
         paint("photos/a.jpg", "photos/b.jpg")
         Path("mapping.json").write_text('{"a.jpg": 1.50, "b.jpg": 2}')
