@@ -78,14 +78,14 @@ class NestedFolderDataset(PhotoDataset):
             warn(f"{root}: {describe_others(pictures.others)}")
         manifest = manifest[has_class]
         if self._tree is not None:
-            manifest = manifest.relabelled(matched(manifest.label_counts(), self._tree))
+            manifest = manifest.relabelled(matched(manifest.label_counts(), self._tree, are_paths=True))
         return self._samples(manifest, dict.fromkeys(manifest.labels), self.group_by is not None)
 
 
 def _classes_of(paths: Sequence[FolderPath], tree: Hierarchy) -> dict[FolderPath, Label]:
     """Each folder's class. It is empty where the files' names must tell."""
     classes = classes_in_tree(class_paths(paths, wrapping=0), tree)
-    known = matched(set(classes.values()) - {()}, tree)
+    known = matched(set(classes.values()) - {()}, tree, are_paths=True)
     return {
         path: known.get(label) or tuple(name for name in label if not _FORMERLY_NO_CLASS.fullmatch(name))
         for path, label in classes.items()

@@ -48,20 +48,22 @@ def usual_spellings(counts: Mapping[Label, int], distinct: Iterable[Collection[L
     return {label: tuple(usual(label[: depth + 1]) for depth in range(len(label))) for label in counts}
 
 
-def completed(sources: Sequence[Collection[Label]]) -> dict[Label, Label]:
-    """The labels of one table or folder that end exactly one longer path of another, as that path."""
+def completed(labels: Collection[Label], distinct: Iterable[Collection[Label]] = ()) -> dict[Label, Label]:
+    """Each label that is the end of exactly one longer path, as that path: ``fox`` beside ``mammal > fox``.
+
+    Two that are in one set of ``distinct`` stay apart.
+    """
     endings: dict[Label, set[Label]] = defaultdict(set)
-    starts = list(map(_starts, sources))
-    for path in set().union(*starts) if len(sources) > 1 else ():
+    for path in _starts(labels):
         for depth in range(1, len(path)):
             endings[_form(path[depth:])].add(path)
-    longer = {}
-    for labels, own in zip(sources, starts, strict=True):
-        for label in labels:
-            paths = endings.get(_form(label), set())
-            deepest = max(paths, key=len, default=label)
-            if paths and paths.isdisjoint(own) and all(deepest[-len(path) :] == path for path in paths):
-                longer[label] = deepest
+    groups, apart, longer = _starts(label[:-1] for label in labels), list(map(_starts, distinct)), {}
+    for label in set(labels) - groups:
+        paths = endings.get(_form(label), set())
+        deepest = max(paths, key=len, default=label)
+        is_one = all(deepest[-len(path) :] == path for path in paths)
+        if is_one and not any(label in starts and deepest in starts for starts in apart):
+            longer[label] = deepest
     return longer
 
 
@@ -79,9 +81,14 @@ def tree_of(labels: Collection[Label], aliases: Aliases, level_names: Sequence[s
     return Hierarchy.from_paths(paths, aliases=known, level_names=level_names if len(level_names) > 1 else None)
 
 
-def matched(labels: Collection[Label], tree: Hierarchy, aliases: Aliases | None = None) -> dict[Label, Label]:
-    """The path in the tree of each label that it has: by that, by another name, or by the class that it lies below."""
-    tries = {label: [*_keys(label, (aliases or {}).get(label, ()))] for label in labels}
+def matched(
+    labels: Collection[Label], tree: Hierarchy, aliases: Aliases | None = None, are_paths: bool = False
+) -> dict[Label, Label]:
+    """The path in the tree of each label that it has: by that, by another name, or by the class that it lies below.
+
+    A lone name means a class rather than its group of the same name, unless the labels ``are_paths`` from the top.
+    """
+    tries = {label: [*_keys(label, (aliases or {}).get(label, ()), are_paths)] for label in labels}
     keys = list({key: None for label, forms in tries.items() for key in (*forms, *_starts([label]))})
     nodes = dict(zip(keys, candidates(tree, keys), strict=True))
     found = {label: next(filter(None, map(nodes.get, forms)), []) for label, forms in tries.items()}
@@ -151,10 +158,10 @@ def rename_offer(old: str, new: str) -> str:
     return shell_words([f"--rename={pair}"] if old.startswith("-") else ["--rename", pair])
 
 
-def _keys(label: Label, aliases: Sequence[str]) -> Iterable[Label | str]:
+def _keys(label: Label, aliases: Sequence[str], is_path: bool) -> Iterable[Label | str]:
     """A lone name may be an id or a path, which only text is looked up as. A column with gaps holds the id 3 as 3.0."""
     for name in (label[-1], re.sub(r"^(\d+)\.0$", r"\1", label[-1]), *aliases):
-        yield (*label[:-1], name) if len(label) > 1 else name
+        yield (*label[:-1], name) if len(label) > 1 or is_path else name
 
 
 def _starts(labels: Iterable[Label]) -> set[Label]:

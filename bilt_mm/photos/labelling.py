@@ -283,7 +283,11 @@ def _in_taxonomy(
     is_given = taxonomy is not None
     if taxonomy is None and len(tables) == 1 and not (any(folder_labels) or options.rename):
         taxonomy = tables[0].tree
-    exact = class_names.matched(counts, taxonomy, aliases) if taxonomy else {}
+    exact = {}
+    if taxonomy is not None:
+        of_folders = counts.keys() & set().union(*folder_labels)
+        exact = class_names.matched(counts.keys() - of_folders, taxonomy, aliases)
+        exact |= class_names.matched(of_folders, taxonomy, are_paths=True)
     usual = class_names.usual_spellings(counts, folder_labels) | exact
     if respelt := {
         f"{old!r} as {new!r}"
@@ -295,10 +299,7 @@ def _in_taxonomy(
     manifest = manifest.relabelled(usual)
 
     if taxonomy is None:
-        sources = [*folder_labels, *(table.manifest.label_counts() for table in tables)]
-        manifest = manifest.relabelled(
-            class_names.completed([{usual[label] for label in own if label in usual} for own in sources])
-        )
+        manifest = manifest.relabelled(class_names.completed(manifest.label_counts(), folder_labels))
         training = manifest[(manifest.splits == "") | (manifest.splits == "train")].label_counts()
         if not training:
             raise InputError("No labelled picture is in the split 'train'.")
@@ -307,21 +308,16 @@ def _in_taxonomy(
         taxonomy = class_names.tree_of(training, aliases, level_names)
 
     labels = manifest.label_counts()
-    paths = class_names.matched(labels, taxonomy, aliases)
-    missing = [label for label in labels if label not in paths]
-    if allow_unseen:
-        slips = typing_slips([label[-1] for label in missing], taxonomy.names[:-1])
-        missing = [
-            label
-            for label in missing
-            if label[-1] in slips and candidates(taxonomy, [(*label[:-1], slips[label[-1]])])[0]
-        ]
-        remedy = (
-            "They would be taken for unseen classes. Correct them or, if they are other classes, add them to a --tree."
-        )
-    elif is_given:
-        remedy = "Add them to the tree, or correct them."
-    else:
-        remedy = "Correct them, or give a --tree that lists them."
-    class_names.refuse_missing(missing, taxonomy, "the tree" if is_given else "the training set", remedy)
+    paths = class_names.matched(labels, taxonomy, aliases, are_paths=True)
+    _refuse_missing([label for label in labels if label not in paths], taxonomy, is_given, allow_unseen)
     return manifest.relabelled(paths), taxonomy
+
+
+def _refuse_missing(labels: list[Label], taxonomy: Hierarchy, is_given: bool, allow_unseen: bool) -> None:
+    remedy = "Add them to the tree, or correct them." if is_given else "Correct them, or give a --tree that lists them."
+    if allow_unseen:
+        slips = typing_slips([label[-1] for label in labels], taxonomy.names[:-1])
+        meant = {label: (*label[:-1], slips[label[-1]]) for label in labels if label[-1] in slips}
+        labels = [label for label, nodes in zip(meant, candidates(taxonomy, [*meant.values()]), strict=True) if nodes]
+        remedy = f"They look like typing slips, and would be taken for unseen classes. {remedy}"
+    class_names.refuse_missing(labels, taxonomy, "the tree" if is_given else "the training set", remedy)

@@ -65,7 +65,7 @@ def review(
         return Review(
             manifest, photos.taxonomy, by_cross_validation(manifest, photos.taxonomy, backbone, image_size), roots
         )
-    known = matched(manifest.label_counts(), model.tree)
+    known = matched(manifest.label_counts(), model.tree, are_paths=True)
     if not known:
         raise InputError("The model has none of these classes. If the folders are no classes, give --unlabelled.")
     manifest = manifest.relabelled(known)

@@ -121,6 +121,16 @@ class TestFolders:
             labels("photos --rename unsorted=") == ["class a"] + sorted(names[:-1] * 5) + ["(in no class folder)"] * 5
         )
 
+    def test_a_group_and_its_class_of_the_same_name_stay_apart(self):
+        wanted = ["apple", "apple > apple", "apple > gala"]
+        assert list(folders("apple", "apple/apple", "apple/gala").values()) == wanted
+        Path("tree.txt").write_text("apple > apple\napple > gala\n")
+        assert labels("photos --tree tree.txt") == wanted
+
+    def test_a_split_that_lacks_a_namesake_does_not_merge_it(self):
+        paint("photos/test/crane/0.jpg", "photos/train/birds/crane/0.jpg", "photos/train/crane/0.jpg")
+        assert labels("photos") == ["crane", "birds > crane", "crane"]
+
     def test_every_folder_counts(self):
         paint("spring/zip/mammal/fox/0.jpg", "spring/zip/bird/owl/0.jpg", "summer/Fox/0.jpg", "autumn/bird/jay/0.jpg")
         found = labels(f"spring summer autumn ./spring/ {os.getcwd()}/summer")
@@ -300,6 +310,9 @@ class TestCells:
     )
     def test_a_name_stays_as_it_is(self, names):
         assert survey(table("file,label", names)).manifest.labels.tolist() == [(name,) for name in names]
+
+    def test_a_bare_name_beside_its_path_is_that_class(self):
+        assert labels(table("file,label", ["mammal > fox", "fox", "owl"])) == ["mammal > fox"] * 2 + ["owl"]
 
     def test_what_could_be_either_is_asked(self):
         command = table("file,label", ["mammal/fox", "bird/owl"])
