@@ -78,6 +78,7 @@ class LabelFile(TextFile):
             package if package.exists() else path, options.get("encoding", "utf-8-sig"), options.get("sheet")
         )
         self.options, self._flag, self._scope = options, flag, scope
+        self._sheets: list[str] = []
         self._head: list[str] = []
         self._unread: Iterator[str] | None = super().lines()
 
@@ -90,7 +91,22 @@ class LabelFile(TextFile):
             rest, self._unread = self._unread, None
             yield from rest or islice(super().lines(), len(self._head), None)
 
+    def choose_sheet(self, pictures: PictureIndex) -> None:
+        """Of a workbook's several sheets, take the only one that names pictures."""
+        try:
+            next(self.rows(), None)
+        except InputError:
+            fitting = []
+            for title in self._sheets:
+                rows = islice(TextFile(self.path, sheet=title).rows(), _SAMPLED_ROWS)
+                if any(pictures.find(text).rows for _, row in rows for text in row):
+                    fitting.append(title)
+            if len(fitting) != 1:
+                raise
+            self.sheet = fitting[0]
+
     def ambiguity(self, message: str, choices: Sequence[Options], line: int | None = None) -> InputError:
+        self._sheets = [choice["sheet"] for choice in choices if "sheet" in choice]
         scoped = ({self._scope + key: value for key, value in choice.items()} for choice in choices)
         offers = " or ".join(options_text(choice, self._flag) for choice in scoped)
         return super().error(f"{message} Give {offers}", line)
@@ -122,7 +138,9 @@ def read_label_table(
         export = read_export(file, "" if group_by is None else str(group_by))
         rows: Iterator[tuple[int, Row]] = enumerate(export.rows)
     else:
-        export, rows = Export("a table", ()), _rows(file)
+        if file.is_workbook and file.sheet is None:
+            file.choose_sheet(pictures)
+        export, rows = Export(f"the table in its sheet {file.sheet!r}" if file.sheet else "a table", ()), _rows(file)
     sample, options = dict(islice(rows, _SAMPLED_ROWS)), {**export.options, **file.options}
     if not sample:
         raise file.error("The table is empty.")

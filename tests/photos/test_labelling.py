@@ -122,9 +122,9 @@ class TestFolders:
         )
 
     def test_a_group_and_its_class_of_the_same_name_stay_apart(self):
-        wanted = ["apple", "apple > apple", "apple > gala"]
-        assert list(folders("apple", "apple/apple", "apple/gala").values()) == wanted
-        Path("tree.txt").write_text("apple > apple\napple > gala\n")
+        wanted = ["apple", "apple > apple", "apple > gala", "pear"]
+        assert list(folders("apple", "apple/apple", "apple/gala", "pear").values()) == wanted
+        Path("tree.txt").write_text("apple > apple\napple > gala\npear\n")
         assert labels("photos --tree tree.txt") == wanted
 
     def test_a_split_that_lacks_a_namesake_does_not_merge_it(self):
@@ -349,6 +349,18 @@ class TestCells:
         book.save("labels.xlsx")
         with pytest.raises(InputError, match=f"B3 holds .*{cause}"):
             survey("photos --labels labels.xlsx")
+
+    def test_of_several_sheets_the_one_that_names_pictures_is_read(self):
+        paint("photos/a.jpg")
+        book = openpyxl.Workbook()
+        book.active.append(["Read me", "Labels by Ann"])
+        book.create_sheet("May").append(["a.jpg", "fox"])
+        book.save("labels.xlsx")
+        command = "photos --labels labels.xlsx"
+        assert labels(command) == ["fox"]
+        book.create_sheet("June").append(["a.jpg", "owl"])
+        book.save("labels.xlsx")
+        assert labels(f"{command} {offers(command)[-1]}") == ["owl"]
 
     def test_in_python_the_offers_are_keywords(self):
         table("file,label", ["fox", "NA"])
