@@ -1,7 +1,9 @@
 """Small projects on disk: class folders that a tiny network can tell apart, and configs for them."""
 
 import colorsys
+import itertools
 import zlib
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ PATHS = [("low", "1"), ("low", "2"), ("high", "10"), ("high", "3")]
 HUES = {"1": 0.0, "2": 0.25, "10": 0.5, "3": 0.75}
 # For `init`, which takes seconds to look at its default backbone.
 RESNET = ("--backbone", "resnet18")
+SEEDS = itertools.count()
 
 HEADS = {
     name: dict(options, in_channels=8, **({} if name == "flat" else dict(hierarchy=dict(paths=PATHS))))
@@ -45,6 +48,13 @@ def write_images(root, hues, count=8, size=16, noise=10):
             pixels = colour + rng.normal(0, noise, 3) + rng.normal(0, 5, (size, size, 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{index}.png")
     return root
+
+
+def paint(*files):
+    """Small pictures of noise, each unlike any other."""
+    for file in map(Path, files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.random.RandomState(next(SEEDS)).randint(256, size=(8, 8, 3), dtype="u1")).save(file)
 
 
 def write_tree(path, paths=PATHS):

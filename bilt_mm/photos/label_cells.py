@@ -26,13 +26,13 @@ def labels_of(
         The label of each, or None where it holds several; and the other names of some labels.
     """
     if columns.is_one_hot:
-        answers = YES | NO | {mark.lower() for mark in missing_marks(options)}
-        if odd := sorted({text for row in distinct for text in row if text.lower() not in answers}):
+        texts = {text for row in distinct for text in row} - missing_marks(options)
+        if odd := sorted(text for text in texts if not (YES.fullmatch(text) or NO.fullmatch(text))):
             problem = f"The table has a column of 0 and 1 for each class, but one holds {odd[0]!r}. Correct it."
             raise file.ambiguity(f"{problem} Or does it stand for an empty cell?", [{"missing": odd[0]}])
         classes = list(map(columns.heading, columns.labels))
         chosen = {
-            row: [name for name, text in zip(classes, row, strict=True) if text.lower() in YES] for row in distinct
+            row: [name for name, text in zip(classes, row, strict=True) if YES.fullmatch(text)] for row in distinct
         }
         return {row: tuple(names) if len(names) < 2 else None for row, names in chosen.items()}, {}
 

@@ -14,7 +14,8 @@ from bilt_mm.photos.picture_index import PictureIndex, has_picture_suffix
 from bilt_mm.tables import Row, TextFile, cell
 
 Column = str | int
-YES, NO = {"1", "1.0", "1,0", "true", "yes", "x"}, {"", "0", "0.0", "0,0", "false", "no"}
+YES = re.compile(r"1([.,]0+)?(e\+?0+)?|true|yes|x", re.IGNORECASE)
+NO = re.compile(r"(0([.,]0+)?(e\+?0+)?|false|no)?", re.IGNORECASE)
 BY_MACHINE = {"predicted", "dubious", "machine", "computer vision", "automatic", "automated", "auto", "model", "ai"}
 
 # Each of these fits the words of a heading, joined by spaces.
@@ -338,8 +339,8 @@ class LabelColumns:
         """A few cells may say neither. Those are refused, for the column must not be passed over on their account."""
         if not self.heading(at) or _LABEL.fullmatch(self._words(at)) or _NO_LABEL.fullmatch(self._words(at)):
             return False
-        cells = [text.lower() for text in self._cells(at) if text]
-        return 5 * sum(text not in YES and text not in NO for text in cells) <= len(cells)
+        cells = [text for text in self._cells(at) if text]
+        return 5 * sum(not (YES.fullmatch(text) or NO.fullmatch(text)) for text in cells) <= len(cells)
 
 
 def split_of(text: str) -> str:

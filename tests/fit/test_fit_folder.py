@@ -56,12 +56,7 @@ def relabel(split):
 
 
 def test_the_tree_and_each_table_are_read_once(first_fit):
-    root, opened = first_fit
-    assert [opened[name] for name in ("train.csv", "val.csv", "test.csv")] == [1, 1, 1]
-    # One reading of a tree looks at the start of its file first.
-    OPENED.append([])
-    as_hierarchy(root / "tree.txt")
-    assert opened["tree.txt"] == sum(str(path).endswith("tree.txt") for path in OPENED.pop()) > 0
+    assert [first_fit[1][name] for name in ("tree.txt", "train.csv", "val.csv", "test.csv")] == [1, 1, 1, 1]
 
 
 def test_the_folder_needs_only_the_photos_and_works_from_anywhere(project, monkeypatch):

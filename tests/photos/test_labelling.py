@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import itertools
 import json
 import os
 import re
@@ -10,10 +9,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import openpyxl
 import pytest
-from PIL import Image
+from projects import paint
 
 from bilt_mm.cli.project_options import add_project_arguments, given_options
 from bilt_mm.datasets import LabelTableDataset, NestedFolderDataset
@@ -25,19 +23,12 @@ from bilt_mm.photos import table_labels
 from bilt_mm.photos.labelling import PhotoOptions, read_photos
 from bilt_mm.photos.leaks import without_contradictions
 
-SEEDS = itertools.count()
 ANIMALS = ["fox", "hare", "owl"]
 
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def paint(*files):
-    for file in map(Path, files):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.random.RandomState(next(SEEDS)).randint(256, size=(8, 8, 3), dtype="u1")).save(file)
 
 
 def options_of(command, kind=PhotoOptions):
@@ -252,7 +243,7 @@ class TestColumns:
         Path("tree.txt").write_text("Dancers > Springwater Dancer\nDarners > Anax junius\n")
         assert labels(f"{command} --tree tree.txt")[:2] == ["Dancers > Springwater Dancer", "Dancers"]
 
-    @pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "FALSE"), ("x", "")])
+    @pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "FALSE"), ("x", ""), ("1.00e+00", "0.00e+00")])
     def test_a_column_for_each_class(self, yes, no):
         rows = [[yes if flag == "1" else no for flag in flags] for flags in ("100", "010", "001", "110", "000")]
         assert labels(table("image,fox,hare,owl", rows)) == [

@@ -12,7 +12,7 @@ import numpy as np
 import openpyxl
 import pytest
 from PIL import Image
-from projects import RESNET
+from projects import RESNET, paint
 
 from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
@@ -23,18 +23,11 @@ from bilt_mm.photos.splitting import group_ids, held_out_groups
 PATHS = [("bird", "tit", "great tit"), ("bird", "tit", "coal tit"), ("mammal", "deer", "roe deer")]
 NAMES = [path[-1] for path in PATHS]
 TREE = "kind,family,species\n" + "".join(",".join(path) + "\n" for path in PATHS)
-SEEDS = itertools.count()
 
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def paint(*files):
-    for file in map(Path, files):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.random.RandomState(next(SEEDS)).randint(256, size=(8, 8, 3), dtype="u1")).save(file)
 
 
 def read_back(config="out.py"):
