@@ -102,7 +102,7 @@ class Recipe:
         return config
 
     def _precision(self) -> str:
-        """Mixed where the hardware has it. On a CPU, networks with BatchNorm gain nothing by it."""
+        """Mixed where the hardware has it; on a CPU only without BatchNorm, whose small convolutions can lose by it."""
         if self.backbone in RESNETS:
             return "float32"
         gains = self.device == "cpu" and traits_of(self.backbone, self.image_size).kind != "batch norm"
