@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from bilt_mm import importing
+from bilt_mm.registering import register_with_the_host
 from bilt_mm.version import __version__
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _HOMES = {
     "evaluation": ["FallbackMetric", "LCAMetric"],
     "inference": ["HierarchicalInferencer", "load"],
 }
-__all__ = ["__version__", "engine", *(name for names in _HOMES.values() for name in names)]  # noqa: F405
+__all__ = ["__version__", *(name for names in _HOMES.values() for name in names)]
 
 
 def __getattr__(name: str) -> Any:
@@ -50,4 +50,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-importing.install()
+register_with_the_host()

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from PIL import Image
 
 from bilt_mm.apis import build_runner, build_test_runner
-from bilt_mm.engine.checkpoints import find_checkpoint
+from bilt_mm.checkpoints import find_checkpoint
 
 # The tree's order differs from the folders' ("1", "10", "2", "3").
 PATHS = [("low", "1"), ("low", "2"), ("high", "10"), ("high", "3")]

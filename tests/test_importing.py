@@ -36,6 +36,7 @@ def test_everything_is_registered_whatever_is_imported_first(tmp_path, imports):
 from mmpretrain.registry import DATASETS, METRICS, MODELS
 assert {"LogitsTreeHead", "DARTSPostProcessor"} <= set(MODELS.module_dict)
 assert "LCAMetric" in METRICS.module_dict and "HeldOutSplit" in DATASETS.module_dict
-assert bilt_mm.models.post_processors.base.PostProcessor is bilt_mm.PostProcessor
+import sys
+assert not [finder for finder in sys.meta_path if "bilt_mm" in type(finder).__module__]
 """
     run(imports + checks, tmp_path)

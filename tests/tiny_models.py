@@ -15,7 +15,7 @@ from mmengine.logging import MMLogger
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_runner, calibrate
-from bilt_mm.engine.config_text import parse_config
+from bilt_mm.checkpoints.stored_config import parse_config
 
 # Not in the folders' order, uneven in depth, and with names that a careless writer would interpret.
 PATHS = [

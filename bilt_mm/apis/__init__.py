@@ -1,9 +1,7 @@
 """The commands, as functions."""
 
-from bilt_mm.apis.calibrating import calibrate
-from bilt_mm.apis.comparing import compare_fallbacks
-from bilt_mm.apis.running import build_runner, build_test_runner
-from bilt_mm.apis.testing import evaluate
+from bilt_mm.apis.on_networks import calibrate, compare_fallbacks, evaluate
+from bilt_mm.engine.building import build_runner, build_test_runner
 from bilt_mm.engine.configs import load_config
 from bilt_mm.fit.fit_folder import fit
 

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.engine.lookup import sections
+from bilt_mm.config_sections import sections
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
 from bilt_mm.hierarchy.labels import Labels

@@ -2,25 +2,36 @@
 
 import itertools
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from mmengine.runner import Runner
-from mmpretrain.structures import DataSample
+import torch
 
-from bilt_mm.apis.calibrating import calibrate
-from bilt_mm.apis.running import build_runner, build_test_runner
-from bilt_mm.apis.testing import in_plain_words
-from bilt_mm.engine import HierarchyHook
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.engine.building import build_runner
+from bilt_mm.engine.calibration_pass import calibrate_in
 from bilt_mm.engine.configs import load_config
+from bilt_mm.engine.predictor import Predictor
+from bilt_mm.engine.runner import TreeRunner
+from bilt_mm.inference.formats import WITHDRAWN, percent
 from bilt_mm.report import add_report
 
 SAMPLE = Path(__file__).parents[1] / "demo_data"
-_KEYS = ("lca/accuracy", "lca/mistake_severity", "lca/hier_dist@5", "fallback/accuracy", "fallback/avg_sig")
 _ANSWERS_PER_DEPTH = 2
 _IMAGES_SEARCHED = 300
 
 
-def demo(folder: str, with_keys: bool) -> str:
-    """Train, calibrate and test in an unused folder, and return the results. ``with_keys`` adds lines for scripts."""
+class Demo(NamedTuple):
+    """What the demo gave. Each of ``examples`` is a truth, a best leaf, a trusted answer and its confidence."""
+
+    metrics: dict[str, Any]
+    images: int
+    examples: list[list[str]]
+    model: Path
+    report: Path
+
+
+def demo(folder: str) -> Demo:
+    """Train, calibrate and test in an unused folder."""
     work_dir = _unused(Path(folder))
     cfg = load_config(
         "demo",
@@ -31,16 +42,12 @@ def demo(folder: str, with_keys: bool) -> str:
             "test_dataloader.dataset.data_root": str(SAMPLE),
         },
     )
-    build_runner(cfg).train()
-    calibrated = calibrate(cfg, work_dir, work_dir / "calibrated.pth")
-    runner = build_test_runner(cfg, calibrated)
+    runner, model = build_runner(cfg), work_dir / "calibrated.pth"
+    runner.train()
+    calibrate_in(runner, Checkpoint.read(work_dir), runner.cfg.val_dataloader, cfg, model)
+    runner.take_weights(calibrated := Checkpoint.read(model))
     report = add_report(runner, work_dir / "report")
-    metrics = runner.test()
-
-    lines = ["", in_plain_words(metrics, len(runner.test_dataloader.dataset))]
-    lines += [f"  {key}: {metrics[key]:.2f}" for key in _KEYS if with_keys]
-    lines += ["", "Answers at different depths:", *_example_answers(runner)]
-    return "\n".join([*lines, "", f"The calibrated model is {calibrated}, and the report is {report}."])
+    return Demo(runner.test(), len(runner.test_dataloader.dataset), _examples(runner, calibrated), model, report)
 
 
 def _unused(folder: Path) -> Path:
@@ -48,17 +55,18 @@ def _unused(folder: Path) -> Path:
     return next(path for path in candidates if not path.exists() or (path.is_dir() and not any(path.iterdir())))
 
 
-def _example_answers(runner: Runner) -> list[str]:
-    tree, loader = HierarchyHook.install(runner).tree, runner.test_dataloader
-    assert tree is not None
+@torch.no_grad()
+def _examples(runner: TreeRunner, calibrated: Checkpoint) -> list[list[str]]:
+    """A few answers of each depth."""
+    loader, calibration = runner.test_dataloader, calibrated.calibration
+    assert calibration is not None
     batch = loader.collate_fn([loader.dataset[index] for index in range(_IMAGES_SEARCHED)])
-    by_depth: dict[int, list[DataSample]] = {}
-    for sample in runner.model.test_step(batch):
-        by_depth.setdefault(len(sample.pred_path), []).append(sample)
-    lines = [f"  {'truth':<13}{'best leaf':<13}{'trusted answer':<38}confidence"]
-    for depth in sorted(by_depth, reverse=True):
-        for sample in by_depth[depth][:_ANSWERS_PER_DEPTH]:
-            truth, best = tree.names[int(sample.gt_label)], tree.names[int(sample.pred_label)]
-            answer = " > ".join(sample.pred_path) or "(withdrawn)"
-            lines.append(f"  {truth:<13}{best:<13}{answer:<38}{sample.pred_confidence:.2f}")
-    return lines
+    outputs = runner.tree_hook.reader_for(loader.dataset)(Predictor(runner.model).test_step(batch))
+    tree, answers = outputs.tree, calibration.post_processor.answers_to(outputs)
+    by_depth: dict[int, list[list[str]]] = {}
+    columns = (outputs.truths, outputs.leaves, answers.node, answers.confidence)
+    for truth, leaf, node, confidence in zip(*(column.tolist() for column in columns), strict=True):
+        path = tree.path(node)
+        trusted = [" > ".join(path), percent(confidence)] if path else [WITHDRAWN, ""]
+        by_depth.setdefault(len(path), []).append([tree.names[truth], tree.names[leaf], *trusted])
+    return [row for depth in sorted(by_depth, reverse=True) for row in by_depth[depth][:_ANSWERS_PER_DEPTH]]

@@ -15,8 +15,8 @@ from torch import nn
 from torchvision import transforms
 
 from bilt_mm.benchmark.measure import interleaved, ratio
-from bilt_mm.engine.checkpoints import Checkpoint
-from bilt_mm.engine.rebuilding import for_inference
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.rebuilding import for_inference
 from bilt_mm.fit.recipes import Recipe
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.inference import HierarchicalInferencer

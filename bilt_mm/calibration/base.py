@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from bilt_mm.calibration.decider import Answers, Rule
+from bilt_mm.calibration.checklist import Checklist, listed_nodes
+from bilt_mm.calibration.conformal_fit import Fitted, Fitter, effective_size
+from bilt_mm.calibration.decider import Answers, Place, Ranking, Rule
 from bilt_mm.calibration.estimator import Estimator, Summary
-from bilt_mm.calibration.fitting import CHUNK_NUMBERS, Fitted, Fitter, effective_size
 from bilt_mm.calibration.inputs import (
     Array,
     Columns,
@@ -21,21 +22,18 @@ from bilt_mm.calibration.inputs import (
     checked_indices,
     checked_logits,
     checked_outside,
-    distinct_nodes,
+    converted,
     warn_of_gaps,
-    warn_of_probabilities,
 )
+from bilt_mm.calibration.kept_samples import PREFIX, KeptSamples, class_numbers
 from bilt_mm.calibration.mix import estimate_place
-from bilt_mm.calibration.seen import PREFIX, Seen
+from bilt_mm.calibration.outputs import CHUNK_NUMBERS, Outputs
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.cautions import climbing_cautions
 from bilt_mm.functional.conformal import samples_needed
-from bilt_mm.hierarchy import ClassKey, HierarchySpec, as_hierarchy
-from bilt_mm.stored_state import current_version, upgraded
-
-__all__ = ["CHUNK_NUMBERS", "FORMAT_VERSION", "PostProcessor"]
-
-FORMAT_VERSION = current_version("post-processor")
+from bilt_mm.hierarchy import ClassKey, Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.messages import warn
+from bilt_mm.stored_state import upgraded, versioned
 
 Self = TypeVar("Self", bound="PostProcessor")
 
@@ -55,7 +53,6 @@ class PostProcessor:
     Attributes:
         seen: The samples that it was fitted on; None if it was given only their summaries.
         unseen: The share of pictures of classes outside the tree that it allows for, if any.
-        shift: What it adds to each leaf's logit, if :meth:`adapt` or :meth:`only` made it for a place.
     """
 
     _kinds: ClassVar[dict[str, type[PostProcessor]]] = {}
@@ -64,6 +61,7 @@ class PostProcessor:
     """The rule whose caution is calibrated for a target accuracy."""
 
     unseen: float | None = None
+    _keeps_thresholds = False
 
     def __init_subclass__(cls) -> None:
         cls._kinds[cls.__name__] = cls
@@ -76,11 +74,11 @@ class PostProcessor:
         delta: float | None = None,
     ) -> None:
         self.hierarchy = as_hierarchy(hierarchy)
-        self.seen: Seen | None = None
+        self.seen: KeptSamples | None = None
         self._columns = Columns(self.hierarchy, None)
         self._summarizer = self._new_estimator()
         self._fit = Fitted(nn.ModuleDict(), torch.empty(0), torch.empty(0))
-        self.shift: Tensor | None = None
+        self._place: Place | None = None
         self.set_goal(confidence, target_accuracy, delta)
 
     @property
@@ -103,6 +101,16 @@ class PostProcessor:
         """Whether :meth:`predict` can be called."""
         return len(self._fit.estimators) > 0
 
+    @property
+    def shift(self) -> Tensor | None:
+        """What it adds to each leaf's logit, if :meth:`adapt` or :meth:`only` made it for a place."""
+        return None if self._place is None else self._place.shift
+
+    @property
+    def is_assured(self) -> bool:
+        """False if there were too few samples for its goal, so that every answer is withdrawn or nothing is known."""
+        return bool(self._decider.caution < torch.inf) and not self._keeps_thresholds
+
     def set_goal(
         self: Self,
         confidence: float | None = None,
@@ -117,7 +125,7 @@ class PostProcessor:
             raise CalibrationError("With unseen, the target holds on average: a few classes cannot support a delta.")
         self._goal = goal
         if self.fitted:
-            self._decider = self._fit.decider(goal, type(self).target_rule, self.shift, self.unseen)
+            self._decider = self._fit.decider(goal, type(self).target_rule, self._place, self.unseen)
         return self
 
     def fit(
@@ -127,20 +135,21 @@ class PostProcessor:
         start: Array | None = None,
         classes: Sequence[ClassKey] | None = None,
         outside: Sequence[ClassKey | None] | None = None,
+        score_kind: str | None = None,
     ) -> Self:
         """Fit on samples that the classifier was not trained on.
 
         Args:
-            logits: Shape (N, K). −inf is allowed.
+            logits: Shape (N, K). −inf is allowed. Probabilities and percentages are converted.
             labels: Shape (N,): each sample's true column, or the name of its node.
             start: Shape (N,): the columns that the classifier decides on; by default the argmax of the logits.
             classes: The name of each column, here and in later calls. By default they are the tree's leaves in order.
             outside: For each sample None or, if the tree lacks its class, that class's name. Its label is then its
                 nearest node in the tree, by name or by its number there.
+            score_kind: "logits", "probabilities" or "percentages", where the numbers do not show it.
         """
-        warn_of_probabilities(logits)
         columns = Columns(self.hierarchy, classes)
-        logits, start = columns.checked(logits, start)
+        logits, start = columns.checked(converted(logits, score_kind), start)
         numbers = checked_outside(outside, len(logits))
         self.fit_summaries(self.observe(logits, columns.truths(labels, numbers), start, numbers))
         self._columns = columns
@@ -149,7 +158,11 @@ class PostProcessor:
     def observe(self, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor | None = None) -> Summary:
         """:meth:`summarize`, with what :attr:`seen` keeps."""
         outside = torch.full_like(labels, -1) if outside is None else outside
-        return self.summarize(logits, labels, start) | Seen.of(logits, labels, start, outside).as_summary()
+        return self.summarize(logits, labels, start) | KeptSamples.of(logits, labels, start, outside).as_summary()
+
+    def summary_of(self, outputs: Outputs) -> Summary:
+        """The same for labelled outputs."""
+        return self.observe(outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen))
 
     def summarize(self, logits: Array, labels: Array, start: Array | None = None) -> Summary:
         """Reduce samples to what fitting needs: CPU tensors with a row for each, to concatenate at will.
@@ -174,51 +187,63 @@ class PostProcessor:
         """Fit on the concatenated results of :meth:`summarize`."""
         kept = {name.removeprefix(PREFIX): values for name, values in summaries.items() if name.startswith(PREFIX)}
         summaries = {name: values for name, values in summaries.items() if not name.startswith(PREFIX)}
-        self.seen, self.shift = Seen(**kept) if kept else None, None
+        self.seen, self._place = KeptSamples(**kept) if kept else None, None
         outside = kept.get("outside", torch.full_like(summaries["labels"], -1))
         warn_of_gaps(self.hierarchy, summaries["labels"], outside, self.unseen, self._goal.get("target_accuracy"))
         return self._fitted_on(summaries | {"outside": outside}, None)
 
-    def adapt(self: Self, logits: Array) -> Self:
+    def adapt(self: Self, logits: Array, score_kind: str | None = None) -> Self:
         """A new post-processor for the place that these unlabelled logits (N, K) come from.
 
         It estimates the place's share of each class, corrects the logits for it, and is calibrated anew with the
-        samples weighted to match. It starts from the likeliest leaf after that correction, whatever ``start`` says.
-        Without a clear sign of another mix it answers as this one does, and its ``shift`` is as before.
+        samples weighted to match. Without a clear sign of another mix it answers as this one does, and its ``shift``
+        is as before.
         """
-        warn_of_probabilities(logits)
-        return self.adapt_in_tree_order(self._columns.checked(logits, None)[0])
+        return self.adapt_in_tree_order(self._checked(logits, None, score_kind)[0])
 
-    def adapt_in_tree_order(self: Self, logits: Tensor) -> Self:
-        """The same, whatever ``classes`` says."""
+    def adapt_in_tree_order(self: Self, logits: Tensor, ranking: Ranking | None = None) -> Self:
+        """The same, whatever ``classes`` says. ``ranking`` maps logits to the scores that the model decides by."""
         self._require_fitted()
         if self.seen is None:
             raise CalibrationError("This calibration kept no samples, so it cannot be adapted. Calibrate again.")
-        place = estimate_place(self.seen, logits, self.hierarchy.num_classes, self.shift, self.answer)
-        return copy.copy(self) if place is None else self._moved(*place)
+        found = estimate_place(self.seen, logits, self.hierarchy.num_classes, self.shift, self.answer)
+        return copy.copy(self) if found is None else self._moved(Place(found[0], ranking), found[1])
 
-    def only(self: Self, nodes: Sequence[ClassKey]) -> Self:
-        """A new post-processor for a place that has only these classes or groups, calibrated on their samples."""
+    def only(self: Self, nodes: Checklist, taxonomy: Hierarchy | None = None, ranking: Ranking | None = None) -> Self:
+        """A new post-processor for a place that has only these classes or groups, calibrated on their samples.
+
+        Args:
+            nodes: Their names, or a file of them.
+            taxonomy: The larger tree that this one was cut from.
+            ranking: As for :meth:`adapt_in_tree_order`.
+        """
         self._require_fitted()
         tree = self.hierarchy
-        if not len(nodes):
-            raise CalibrationError("The checklist is empty.")
-        named = torch.tensor(distinct_nodes(tree, nodes))
+        named = torch.tensor(listed_nodes(nodes, tree, taxonomy or tree))
         is_listed = torch.isin(tree.ancestors[: tree.num_classes], named).any(dim=1).float()
-        return self._moved(is_listed.log(), is_listed)
+        return self._moved(Place(is_listed.log(), ranking), is_listed)
 
-    def predict(self, logits: Array, start: Array | None = None) -> Answers:
-        """Answer for logits (N, K), on their device. ``start`` is as in :meth:`fit`."""
-        warn_of_probabilities(logits)
-        return self.answer(*self._columns.checked(logits, start))
+    def predict(self, logits: Array, start: Array | None = None, score_kind: str | None = None) -> Answers:
+        """Answer for logits (N, K), on their device. The other arguments are as in :meth:`fit`."""
+        return self.answer(*self._checked(logits, start, score_kind))
 
     def answer(self, logits: Tensor, start: Tensor) -> Answers:
         """The same for logits and starting leaves in the tree's order, whatever ``classes`` says."""
         self._require_fitted()
         logits, start = checked_logits(self.hierarchy, logits, start)
         decider = self._decider.to(logits.device)
-        parts = [decider.answers(logits[rows], start[rows]) for rows in self._chunks(len(logits))]
-        return Answers.joined(parts)
+        return Answers.joined([decider.answers(logits[rows], start[rows]) for rows in self._chunks(len(logits))])
+
+    def answers_to(self, outputs: Outputs) -> Answers:
+        """The same for a model's outputs."""
+        return self.answer(outputs.logits, outputs.leaves)
+
+    def at_place(self, outputs: Outputs) -> Outputs:
+        """The logits and decisions that its answers start from: the model's own, unless it was made for a place."""
+        if self._place is None:
+            return outputs
+        logits, leaves = self._place(outputs.logits, outputs.leaves)
+        return replace(outputs, logits=logits).deciding_on(leaves)
 
     def as_module(self) -> nn.Module:
         """A copy of what :meth:`predict` runs, on the CPU and fit for ONNX. It does not check its input.
@@ -233,18 +258,18 @@ class PostProcessor:
     def state(self) -> dict[str, Any]:
         """Everything, as plain data and tensors that ``torch.load(weights_only=True)`` accepts."""
         tensors = {**self._fit.estimators.state_dict(), "scores": self._fit.scores} if self.fitted else {}
-        return {
-            "format_version": FORMAT_VERSION,
-            "classes": self.classes,
-            "seen": self.seen and dict(vars(self.seen)),
-            "shift": self.shift,
-            "shares": self._fit.shares,
-            "type": type(self).__name__,
-            "options": self.options,
-            "goal": self.goal,
-            "hierarchy": self.hierarchy.to_dict(),
-            "tensors": {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()},
-        }
+        return versioned(
+            "post-processor",
+            classes=self.classes,
+            seen=self.seen and dict(vars(self.seen)),
+            shift=self.shift,
+            shares=self._fit.shares,
+            type=type(self).__name__,
+            options=self.options,
+            goal=self.goal,
+            hierarchy=self.hierarchy.to_dict(),
+            tensors={name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()},
+        )
 
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> PostProcessor:
@@ -256,8 +281,10 @@ class PostProcessor:
         try:
             restored = kind(state["hierarchy"], **state["goal"], **state["options"])
             restored._columns = Columns(restored.hierarchy, state["classes"])
-            restored.seen = state["seen"] and Seen(**{name: values.cpu() for name, values in state["seen"].items()})
-            restored.shift = None if state["shift"] is None else state["shift"].cpu()
+            restored.seen = state["seen"] and KeptSamples(
+                **{name: values.cpu() for name, values in state["seen"].items()}
+            )
+            restored._place = None if state["shift"] is None else Place(state["shift"].cpu())
             if tensors := {name: tensor.cpu() for name, tensor in state["tensors"].items()}:
                 estimators = {goal: restored._new_estimator() for goal in ("confidence", "target_accuracy")}
                 shares = torch.empty(0) if state["shares"] is None else state["shares"].cpu()
@@ -274,29 +301,30 @@ class PostProcessor:
     def _new_estimator(self) -> Estimator:
         raise NotImplementedError
 
+    def _checked(self, scores: Array, start: Array | None, kind: str | None) -> tuple[Tensor, Tensor]:
+        return self._columns.checked(converted(scores, kind), start)
+
     def _fitted_on(self: Self, summaries: Mapping[str, Tensor], ratios: Tensor | None) -> Self:
         fitter = Fitter(self.hierarchy, self._new_estimator, type(self).target_rule, summaries)
-        self._fit = fitter.fit(self.unseen, ratios)
+        self._fit, self._keeps_thresholds = fitter.fit(self.unseen, ratios), False
         return self.set_goal(**self._goal)
 
-    def _moved(self: Self, shift: Tensor, ratios: Tensor) -> Self:
+    def _moved(self: Self, place: Place, ratios: Tensor) -> Self:
         moved, seen, leaves = copy.copy(self), self.seen, self.hierarchy.num_classes
-        moved.shift = shift
+        moved._place = place
         worth = 0.0 if seen is None else effective_size(ratios[seen.labels[seen.known_rows(leaves)]])
         if seen is None or worth < 4 * samples_needed(self._goal.get("target_accuracy", 0.95), self._goal.get("delta")):
-            warnings.warn(
+            warn(
                 f"The calibration has the worth of only {worth:.0f} pictures of this place's classes, too few to be "
-                "made anew. Its thresholds are kept, so the target is not assured here.",
-                stacklevel=3,
+                "made anew. Its thresholds are kept, so the target is not assured here."
             )
+            moved._keeps_thresholds = True
             return moved.set_goal(**self._goal)
         parts = []
         for rows in self._chunks(len(seen.labels)):
-            # A sample of a class that the place lacks has no weight, but must still have a finite logit.
             own = seen.logits(leaves, rows)
-            logits = own + shift
-            logits[logits.amax(dim=1) == -torch.inf] = 0
-            parts.append(self.summarize(logits, seen.labels[rows]) | self._summarizer.of_any_place(own))
+            logits, start = place(own, seen.start[rows])
+            parts.append(self.summarize(logits, seen.labels[rows], start) | self._summarizer.of_any_place(own))
         summaries = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return moved._fitted_on(summaries | {"outside": seen.outside}, ratios)
 

@@ -1,8 +1,10 @@
-"""The table of the generalized-logits slides: every method's scores, side by side."""
+"""Goals and methods side by side."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -13,10 +15,11 @@ from bilt_mm.calibration import (
     PostProcessor,
     SoftmaxClimbingPostProcessor,
 )
-from bilt_mm.calibration.inputs import Array, checked_indices, checked_logits
+from bilt_mm.calibration.outputs import CHUNK_NUMBERS, Outputs
 from bilt_mm.errors import InputError
 from bilt_mm.functional.fallback_scores import fallback_scores
-from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
+from bilt_mm.messages import counted, warn
+from bilt_mm.tables import table_lines
 
 METHODS: Mapping[str, Callable[..., PostProcessor]] = {
     "generalized logits": GeneralizedLogitPostProcessor,
@@ -25,7 +28,7 @@ METHODS: Mapping[str, Callable[..., PostProcessor]] = {
     "histograms": HistogramPostProcessor,
     "softmax climbing": SoftmaxClimbingPostProcessor,
 }
-COLUMNS = {
+_COLUMNS = {
     "c_persist": "C-Persist",
     "c_soften": "C-Soften",
     "c_withdrawn": "C-Withdrawn",
@@ -36,64 +39,70 @@ COLUMNS = {
     "accuracy": "accuracy",
     "avg_sig": "avg-sIG",
 }
+_USUAL_TARGETS = (0.90, 0.95, 0.99)
 
 
 def comparison_table(
-    tree: HierarchySpec,
-    calib_logits: Array,
-    calib_labels: Array,
-    test_logits: Array,
-    test_labels: Array,
+    calibration: Outputs,
+    test: Outputs,
     levels: Sequence[float] = (0.90, 0.95),
     methods: Mapping[str, Callable[..., PostProcessor]] = METHODS,
-    calib_start: Array | None = None,
-    test_start: Array | None = None,
 ) -> str:
-    """Fit each method on the calibration samples and score it on the test samples, as a Markdown table.
+    """The table of the generalized-logits slides, in Markdown: each method fitted on one set and scored on the other.
 
     Each level is used as a ``confidence`` and as a ``target_accuracy``. A method that refuses a tree of
     this size is left out with a warning, and so are samples labelled with an inner node.
-
-    Args:
-        tree: The tree.
-        calib_logits: Shape (N, K).
-        calib_labels: Shape (N,).
-        test_logits: Shape (M, K).
-        test_labels: Shape (M,).
-        levels: The thresholds and targets.
-        methods: By row name, what builds the method from a tree.
-        calib_start: The leaves that the model decides on, where those are not the argmax.
-        test_start: The same for the test samples.
     """
-    tree = as_hierarchy(tree)
-    logits, flat = checked_logits(tree, test_logits, test_start)
-    truths = checked_indices("test_labels", test_labels, len(logits), tree.num_nodes).to(logits.device)
-    leaves = truths < tree.num_classes
-    if not leaves.any():
+    tree = test.tree
+    has_leaf = test.truths < tree.num_classes
+    if not has_leaf.any():
         raise InputError("There is nothing to score: no test sample is labelled with a leaf.")
-    if not leaves.all():
-        warnings.warn(f"{int((~leaves).sum()):,} test samples of inner nodes are left out.", stacklevel=2)
-        logits, flat, truths = logits[leaves], flat[leaves], truths[leaves]
+    if not has_leaf.all():
+        warn(f"{int((~has_leaf).sum()):,} test samples of inner nodes are left out.")
 
     def row(method: str, goal: str, answers: torch.Tensor) -> list[str]:
-        scores = fallback_scores(tree, answers, flat, truths)
-        return [method, goal, *(f"{scores[key]:.3f}" for key in COLUMNS)]
+        scores = fallback_scores(tree, answers[has_leaf], test.leaves[has_leaf], test.truths[has_leaf])
+        return [method, goal, *(f"{scores[key]:.3f}" for key in _COLUMNS)]
 
     fitted = {}
     for name, build in methods.items():
         try:
-            fitted[name] = build(tree)
+            method = build(tree)
         except InputError as refusal:
-            warnings.warn(f"{name} is left out. {refusal}", stacklevel=2)
+            warn(f"{name} is left out. {refusal}")
         else:
-            fitted[name].fit(calib_logits, calib_labels, calib_start)
+            fitted[name] = method.fit_summaries(method.summary_of(calibration))
 
-    rows = [["method", "goal", *COLUMNS.values()], ["---"] * 2 + ["---:"] * len(COLUMNS)]
-    rows.append(row("flat classifier", "", flat))
+    rows = [row("flat classifier", "", test.leaves)]
     for goal, word in (("confidence", "confidence"), ("target_accuracy", "target")):
         for level in levels:
             for name, method in fitted.items():
                 if goal == "target_accuracy" or "confidence" in method.default_goal:
-                    answers = method.set_goal(**{goal: level}).predict(logits, flat).node
-                    rows.append(row(name, f"{word} {level:g}", answers))
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+                    rows.append(row(name, f"{word} {level:g}", method.set_goal(**{goal: level}).answers_to(test).node))
+    return "\n".join(table_lines(["method", "goal", *_COLUMNS.values()], rows, text_columns=2, markdown=True))
+
+
+def cost_table(fitted: PostProcessor) -> str:
+    """The shares of the calibration images whose answer is a class, a group or none: for its goal, and the usual."""
+    tree, seen, trial = fitted.hierarchy, fitted.seen, copy.copy(fitted)
+    assert seen is not None
+    goals: list[dict[str, Any]] = [fitted.goal]
+    for usual in _USUAL_TARGETS:
+        if usual != fitted.goal.get("target_accuracy"):
+            goals.append({**fitted.goal, "confidence": None, "target_accuracy": usual})
+    known, rows = (seen.outside < 0).nonzero()[:, 0], []
+    for goal in sorted(goals, key=lambda goal: goal.get("target_accuracy") or 0):
+        with warnings.catch_warnings():
+            # The row itself shows that a goal is out of reach.
+            warnings.simplefilter("ignore")
+            trial.set_goal(**goal)
+        chunks = known.split(max(1, CHUNK_NUMBERS // tree.num_classes))
+        nodes = torch.cat([trial.answers_to(seen.outputs(tree, chunk)).node for chunk in chunks])
+        is_class, is_withdrawn = nodes < tree.num_classes, nodes == tree.root
+        shares = (flags.double().mean() for flags in (is_class, ~is_class & ~is_withdrawn, is_withdrawn))
+        target = goal.get("target_accuracy")
+        name = f"{100 * target:g}% right" if target else f"confidence {100 * goal['confidence']:g}%"
+        rows.append([f"{name} (chosen)" if goal == fitted.goal else name, *(f"{share:.0%}" for share in shares)])
+    images = counted(len(known), "calibration image") + (" of known classes" if fitted.unseen else "")
+    lines = table_lines(["when asked for", "a class", "a group", "withdrawn"], rows)
+    return "\n  ".join([f"Of the {images}, the answer is", *lines])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bilt_mm.calibration.estimator import Estimator
-from bilt_mm.calibration.seen import as_kept
+from bilt_mm.calibration.kept_samples import as_kept
 from bilt_mm.functional.cautions import answer_steps, leaf_thresholds
 from bilt_mm.functional.score_columns import to_tree_order
 
@@ -52,16 +52,34 @@ class Answers(_Answers):
         return answers
 
 
-def shifted(logits: Tensor, start: Tensor, shift: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Logits (N, K) and starting leaves for a place that has its own ``shift`` (K,), if it has one."""
-    if shift is None:
-        return logits, start
-    # Its calibration rests on what was kept of the samples, so new ones must lose the same.
-    shift = shift.to(logits.device)
-    logits = as_kept(logits.float()) + shift
-    # Rounded probabilities can be 0 for every class of a checklist.
-    logits = torch.where(logits.amax(dim=1, keepdim=True) > -torch.inf, logits, shift)
-    return logits, logits.argmax(dim=1)
+Ranking = Callable[[Tensor], Tensor]
+"""A model's own way from logits (N, K) to the scores (N, K) that it ranks by, both in the tree's order."""
+
+
+class Place(NamedTuple):
+    """What a checklist, or a place's own mix of classes, does to a model's outputs.
+
+    Attributes:
+        shift: Shape (K,): what is added to each leaf's logit; −inf for a leaf that does not occur.
+        ranking: The model's, if it is known. Otherwise a decision stays unless the place rules it out, or makes
+            another leaf the likeliest.
+    """
+
+    shift: Tensor
+    ranking: Ranking | None = None
+
+    def __call__(self, logits: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits (N, K) and the decided leaves (N,) at this place."""
+        shift = self.shift.to(logits.device)
+        # Its calibration rests on what was kept of the samples, so new ones must lose the same.
+        moved = as_kept(logits.float()) + shift
+        # A model may give no chance to any class of a checklist.
+        moved = torch.where(moved.amax(dim=1, keepdim=True) > -torch.inf, moved, shift)
+        if self.ranking is not None:
+            return moved, self.ranking(moved).masked_fill(shift == -torch.inf, -torch.inf).argmax(dim=1)
+        likeliest = moved.argmax(dim=1)
+        stays = (likeliest == logits.argmax(dim=1)) & (shift[start] > -torch.inf)
+        return moved, torch.where(stays, start, likeliest)
 
 
 class Decider(nn.Module):
@@ -69,16 +87,16 @@ class Decider(nn.Module):
 
     Attributes:
         columns: The leaf of each column that ``forward`` gets, if they are not in the tree's order.
-        shift: What it adds to each leaf's logit, for a place with its own mix of classes.
+        place: The place that it answers for, if any.
     """
 
     caution: Tensor
     columns: Tensor | None = None
 
-    def __init__(self, estimator: Estimator, rule: Rule, caution: Tensor, shift: Tensor | None = None) -> None:
+    def __init__(self, estimator: Estimator, rule: Rule, caution: Tensor, place: Place | None = None) -> None:
         super().__init__()
         self.estimator = estimator
-        self.rule, self.shift = rule, shift
+        self.rule, self.place = rule, place
         self.register_buffer("caution", caution)
 
     def forward(self, logits: Tensor, start: Tensor) -> tuple[Tensor, ...]:
@@ -90,18 +108,22 @@ class Decider(nn.Module):
 
     def answers(self, logits: Tensor, start: Tensor) -> Answers:
         """The same with the curve, for logits that are in the tree's order."""
-        own, (logits, start) = logits, shifted(logits, start, self.shift)
+        own = logits
+        if self.place is not None:
+            logits, start = self.place(logits, start)
         summary = self.estimator.summarize(logits, start)
-        if self.shift is not None:
+        if self.place is not None:
             summary |= self.estimator.of_any_place(own)
         nodes, posteriors = self.estimator.estimate(summary)
         specificity = self.estimator.rings.specificity[nodes]
         cautions = self.rule(posteriors, specificity)
         steps = answer_steps(cautions, self.caution)
         node, confidence = nodes.gather(1, steps)[:, 0], posteriors.gather(1, steps)[:, 0]
-        answers = Answers(
-            node, confidence, *self.estimator.path_through(node, logits, nodes, posteriors), nodes, cautions
-        )
+        path = self.estimator.path_through(node, logits, nodes, posteriors)
+        # A group that holds every class of the model would be given to any picture, so that answer is withdrawn.
+        is_withdrawn, root = specificity.gather(1, steps)[:, 0] <= 0, len(self.estimator.rings.specificity) - 1
+        node, confidence = node.masked_fill(is_withdrawn, root), confidence.masked_fill(is_withdrawn, 1)
+        answers = Answers(node, confidence, *path, nodes, cautions)
         answers.threshold = leaf_thresholds(self.rule, posteriors, specificity, self.caution)
         answers.unseen = self.estimator.unseen(summary)
         return answers

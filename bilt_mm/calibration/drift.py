@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from bilt_mm.calibration.base import CHUNK_NUMBERS, PostProcessor
-from bilt_mm.calibration.seen import KEPT, as_kept
+from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.kept_samples import KEPT, as_kept
+from bilt_mm.calibration.outputs import CHUNK_NUMBERS
 
 # Each of three tests raises a false alarm on this share of batches at most.
 _LEVEL = 0.002

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bilt_mm.calibration.base import CHUNK_NUMBERS, PostProcessor
+from bilt_mm.calibration.base import PostProcessor
 from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.calibration.outputs import CHUNK_NUMBERS
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.rings import TINY, centred
 from bilt_mm.hierarchy import Hierarchy, HierarchySpec

@@ -1,6 +1,5 @@
 """Checks of what users hand to a post-processor."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -9,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bilt_mm.calibration.seen import class_numbers
+from bilt_mm.calibration.kept_samples import class_numbers
+from bilt_mm.calibration.score_kinds import as_logits
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.conformal import classes_needed
 from bilt_mm.functional.score_columns import to_tree_order
 from bilt_mm.hierarchy import ClassKey, Hierarchy, match_classes
 from bilt_mm.hierarchy.labels import Labels
-from bilt_mm.hierarchy.matching import candidates
+from bilt_mm.messages import warn
 
 Array = Tensor | np.ndarray
 LabelArray = Array | Sequence[int] | Sequence[ClassKey]
@@ -92,15 +92,6 @@ class Columns:
             )
 
 
-def distinct_nodes(tree: Hierarchy, keys: Sequence[ClassKey]) -> list[int]:
-    """The nodes that these names mean. Two names may mean the same one."""
-    keys = list(dict.fromkeys(map(_plain, keys)))
-    found = candidates(tree, keys)
-    # That raises the error which names the near misses.
-    match_classes(tree, [key for key, nodes in zip(keys, found, strict=True) if len(nodes) != 1])
-    return sorted({node for nodes in found for node in nodes})
-
-
 def checked_outside(outside: Sequence[Any] | None, samples: int) -> Tensor:
     """A number for each sample's unseen class, or −1."""
     if outside is None:
@@ -135,37 +126,20 @@ def warn_of_gaps(tree: Hierarchy, labels: Tensor, outside: Tensor, unseen: float
         require_unseen_classes(len(outside[is_unseen].unique()), unseen, target)
     elif is_unseen.any():
         message = f"{int(is_unseen.sum()):,} samples of classes outside the tree are left out: unseen is not set."
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     if coarse := len(labels) - len(rows) - int(is_unseen.sum()):
-        warnings.warn(
-            f"{coarse:,} of {len(labels):,} calibration samples are labelled with an inner node, and are left out.",
-            stacklevel=3,
-        )
+        warn(f"{coarse:,} of {len(labels):,} calibration samples are labelled with an inner node, and are left out.")
     absent = (torch.bincount(labels[rows], minlength=leaves) == 0).nonzero()[:, 0]
     if len(absent):
-        warnings.warn(
+        warn(
             f"{len(absent):,} of {leaves:,} classes are absent from the calibration set, such as "
-            f"{tree.names[int(absent[0])]!r}. The goal holds only for data like that set.",
-            stacklevel=3,
+            f"{tree.names[int(absent[0])]!r}. The goal holds only for data like that set."
         )
 
 
-def looks_like_probabilities(logits: Array) -> bool:
-    """Whether no value is negative, and each row sums to 1."""
-    rows = _as_tensor(logits)[:1000].float()
-    if rows.ndim != 2 or rows.shape[1] < 2 or not len(rows):
-        return False
-    return bool((rows >= 0).all() and (rows.sum(dim=1) - 1).abs().max() < 0.01)
-
-
-def warn_of_probabilities(logits: Array) -> None:
-    """Taken for logits, probabilities make every sample look unsure."""
-    if looks_like_probabilities(logits):
-        warnings.warn(
-            "These logits look like probabilities: none is negative, and each row sums to 1. Pass their logarithm, or "
-            "the answers will be far less specific than they could be.",
-            stacklevel=3,
-        )
+def converted(scores: Array, kind: str | None) -> Tensor:
+    """Logits, from a user's scores of any kind."""
+    return as_logits(_as_tensor(scores), kind)
 
 
 def checked_goal(confidence: Any, target_accuracy: Any, delta: Any) -> dict[str, float]:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from bilt_mm.calibration.decider import Answers
 from bilt_mm.calibration.estimator import minimise
-from bilt_mm.calibration.seen import Seen, as_kept
+from bilt_mm.calibration.kept_samples import KeptSamples, as_kept
 
 # In pictures for each class: how strongly the estimate is pulled towards the calibration's mix.
 _PULLS = (2.0, 0.5, 0.1)
@@ -29,7 +29,7 @@ class Mix(NamedTuple):
 
 
 def estimate_place(
-    seen: Seen, logits: Tensor, leaves: int, shift: Tensor | None, answer: Callable[[Tensor, Tensor], Answers]
+    seen: KeptSamples, logits: Tensor, leaves: int, shift: Tensor | None, answer: Callable[[Tensor, Tensor], Answers]
 ) -> tuple[Tensor, Tensor] | None:
     """Each leaf's shift (K,) for the place of ``logits``, and how much commoner it is there than in ``seen``.
 

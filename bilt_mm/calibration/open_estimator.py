@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bilt_mm.calibration.estimator import Estimator, Summary, minimise
-from bilt_mm.calibration.seen import KEPT
+from bilt_mm.calibration.kept_samples import KEPT
 from bilt_mm.calibration.shared_estimator import PLAIN, SharedEstimator
 from bilt_mm.functional.fallback_scores import is_correct
 from bilt_mm.functional.rings import TINY, centred

@@ -1,10 +1,14 @@
 """Climbing on plain softmax sums (Goren et al. 2024)."""
 
+import torch
 from torch import Tensor
 
 from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.decider import Decider
 from bilt_mm.calibration.estimator import Estimator, Summary
+from bilt_mm.functional.cautions import climbing_cautions
 from bilt_mm.functional.rings import centred, running_posteriors
+from bilt_mm.hierarchy import Hierarchy
 
 
 class SoftmaxEstimator(Estimator):
@@ -25,3 +29,8 @@ class SoftmaxClimbingPostProcessor(PostProcessor):
 
     def _new_estimator(self) -> Estimator:
         return SoftmaxEstimator(self.hierarchy)
+
+
+def softmax_sums(tree: Hierarchy) -> Decider:
+    """What stands in for a post-processor: it stays on the leaf, and gives each node the softmax mass under it."""
+    return Decider(SoftmaxEstimator(tree), climbing_cautions, torch.tensor(0.0))

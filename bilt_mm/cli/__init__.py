@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from collections import UserDict
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -15,7 +16,6 @@ from types import ModuleType
 from typing import Any
 
 from bilt_mm.errors import InputError
-from bilt_mm.text import plain_warnings
 from bilt_mm.version import __version__
 
 _NAMES = (
@@ -43,8 +43,8 @@ class _Commands(UserDict[str, Any]):
 
 
 COMMANDS = _Commands({name: name.replace("-", "_") for name in _NAMES})
-# What a shell reports for a program that SIGPIPE ended.
-_PIPE_CLOSED = 141
+# What a shell reports for a program that Ctrl-C or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
@@ -67,12 +67,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = argparse.Namespace(started=time.monotonic())
     build_parser(argv[:1]).parse_args(argv, args)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Class names may hold letters that the output's encoding lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Windows would write a pipe in a code page that lacks most letters, and any other output may lack some.
+        is_windows_pipe = sys.platform == "win32" and not sys.stdout.isatty()
+        sys.stdout.reconfigure(encoding="utf-8" if is_windows_pipe else None, errors="backslashreplace")
     # On a full disk, every line that cannot be logged would print a traceback.
     logging.raiseExceptions = False
     try:
-        with plain_warnings():
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
             status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()
         return status
@@ -80,6 +82,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes the output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        print(f"\nbilt-mm {args.command}: stopped.", file=sys.stderr)
+        return _INTERRUPTED
     except (InputError, OSError) as error:
         # The system's own errors name their cause and their file, as that of a full disk does.
         if not (isinstance(error, InputError | FileNotFoundError) or error.errno):

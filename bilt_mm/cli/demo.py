@@ -3,11 +3,13 @@
 import argparse
 import sys
 
-from bilt_mm.apis.demo import SAMPLE, demo
+from bilt_mm.apis.demo import demo
 from bilt_mm.cli.options import add_verbose_argument
-from bilt_mm.engine.terminal import brief_output
+from bilt_mm.cli.test import in_plain_words
+from bilt_mm.engine.brief_output import brief_output
+from bilt_mm.tables import table_lines
 
-__all__ = ["SAMPLE", "add_arguments", "run"]
+_KEYS = ("lca/accuracy", "lca/mistake_severity", "lca/hier_dist@5", "fallback/accuracy", "fallback/avg_sig")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,4 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with brief_output(not args.verbose):
-        print(demo(args.work_dir, with_keys=not sys.stdout.isatty()))
+        result = demo(args.work_dir)
+    print(f"\n{in_plain_words(result.metrics, result.images)}")
+    if not sys.stdout.isatty():
+        # For a script.
+        print(*(f"  {key}: {result.metrics[key]:.2f}" for key in _KEYS), sep="\n")
+    examples = table_lines(["truth", "best leaf", "trusted answer", "confidence"], result.examples, text_columns=3)
+    print("\nAnswers at different depths:", *examples, sep="\n  ")
+    print(f"\nThe calibrated model is {result.model}, and the report is {result.report}.")

@@ -2,9 +2,8 @@
 
 import argparse
 
-from bilt_mm.cli.options import add_goal_arguments, goal_of
+from bilt_mm.cli.options import add_goal_arguments, goal_of, reserved_stdout
 from bilt_mm.inference import export_onnx
-from bilt_mm.inference.console import reserved_stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bilt_mm.cli.options import add_verbose_argument
 from bilt_mm.cli.project_options import add_project_arguments, given_options
-from bilt_mm.engine.terminal import brief_output
+from bilt_mm.engine.brief_output import brief_output
 from bilt_mm.fit.fit_folder import CONFIG, FILES, MODEL, REPORT, fit
 from bilt_mm.fit.planning import FitOptions
 from bilt_mm.fit.summary import summary

@@ -1,16 +1,41 @@
 """The flags that several commands share, as MMPretrain's tools spell them."""
 
 import argparse
+import logging
 import os
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
 
 from mmengine.config import Config, DictAction
+from mmengine.logging import MMLogger
 
+from bilt_mm.calibration.saved_scores import ScoresFile
+from bilt_mm.calibration.score_kinds import KINDS
 from bilt_mm.engine.configs import load_config
-from bilt_mm.engine.fallback_setup import GOAL_KEYS
 from bilt_mm.engine.image_record import ALLOW_KEY
-from bilt_mm.engine.terminal import brief_output
+from bilt_mm.engine.post_processor_config import GOAL_KEYS
+from bilt_mm.errors import InputError
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.spec import read_spec
+
+_NETWORK_FLAGS = ("tta", "amp", "stored_tree", "cfg_options", "device", "show", "show_dir", "save_logits")
+
+
+class _MergingDictAction(DictAction):
+    """A flag that is given again adds to what it said before."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if malformed := [pair for pair in values if "=" not in pair]:
+            parser.error(f"{option_string} takes KEY=VALUE, not {malformed[0]!r}")
+        earlier = getattr(namespace, self.dest) or {}
+        super().__call__(parser, namespace, values, option_string)
+        setattr(namespace, self.dest, earlier | getattr(namespace, self.dest))
+
+
+PAIRS: dict[str, Any] = dict(nargs="+", action=_MergingDictAction, metavar="KEY=VALUE")
+"""The settings of a flag that takes a reader's options."""
 
 
 def add_runner_arguments(parser: argparse.ArgumentParser, or_else: str = "") -> None:
@@ -18,6 +43,7 @@ def add_runner_arguments(parser: argparse.ArgumentParser, or_else: str = "") -> 
     parser.add_argument("config", help=f"a config file, or the name of one that comes with bilt_mm{or_else}")
     parser.add_argument("--work-dir", help="where logs and checkpoints go (default: work_dirs/<config name>)")
     parser.add_argument("--amp", action="store_true", help="use mixed precision (bfloat16 on a CPU)")
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: an accelerator, if there is one)")
     parser.add_argument("--no-pin-memory", action="store_true", help="do not pin the data loaders' memory")
     parser.add_argument(
         "--cfg-options",
@@ -31,19 +57,42 @@ def add_runner_arguments(parser: argparse.ArgumentParser, or_else: str = "") -> 
     add_verbose_argument(parser)
 
 
-def add_checkpoint_arguments(parser: argparse.ArgumentParser, with_logits: str = "the tree") -> None:
-    """Those of a command that runs a checkpoint on a config's images, or takes saved logits."""
-    add_runner_arguments(parser, f"; with saved logits, {with_logits}")
+def add_checkpoint_arguments(parser: argparse.ArgumentParser, with_scores: str = "the tree") -> None:
+    """Those of a command that runs a checkpoint on a config's images, or takes saved scores."""
+    add_runner_arguments(parser, f"; with saved scores, {with_scores}")
     parser.add_argument(
-        "checkpoint", help="a checkpoint, or a work_dir for its best or else its last one; or saved logits"
+        "checkpoint", help="a checkpoint, or a work_dir for its best or else its last one; or saved scores"
     )
-    add_classes_argument(parser)
+    add_scores_arguments(parser)
+    parser.add_argument(
+        "--labels", action="append", metavar="FILE", help="a table of file and label, for saved scores that have none"
+    )
     add_overlap_argument(parser)
 
 
-def add_classes_argument(parser: argparse.ArgumentParser) -> None:
-    """The flag of every command that takes saved logits."""
-    parser.add_argument("--classes", metavar="FILE", help="the name of each column of saved logits, one on each line")
+def add_scores_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of every command that takes saved scores."""
+    parser.add_argument("--classes", metavar="FILE", help="the name of each column of saved scores, one on each line")
+    parser.add_argument("--by-position", action="store_true", help="unnamed columns are the tree's classes, in order")
+    parser.add_argument("--score-kind", choices=KINDS, help="what the saved scores are, if they do not show it")
+
+
+def add_tree_options_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag of every command that is given a tree file."""
+    parser.add_argument("--tree-options", help="the options of the tree's reader", **PAIRS)
+
+
+def scores_file(args: argparse.Namespace, path: str) -> ScoresFile:
+    """A file of saved scores, with the flags that describe it. A flag that only a network could follow is refused."""
+    for name in _NETWORK_FLAGS:
+        if getattr(args, name, None):
+            raise InputError(f"--{name.replace('_', '-')} is for a network and its pictures, not for saved scores.")
+    return ScoresFile(path, args.classes, args.by_position, args.score_kind, getattr(args, "labels", None) or ())
+
+
+def tree_of(file: str, args: argparse.Namespace) -> Hierarchy:
+    """The tree in a file, read with ``--tree-options``."""
+    return read_spec({"file": file, **args.tree_options} if args.tree_options else file, "--tree-options")[0]
 
 
 def add_unseen_argument(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +110,25 @@ def add_verbose_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="print the full log, which is otherwise in its file")
 
 
-def output_for(args: argparse.Namespace) -> AbstractContextManager[None]:
-    """Brief output for a person at a terminal, and the full log for a script."""
-    return brief_output(sys.stdout.isatty() and not args.verbose)
+def wants_brief(args: argparse.Namespace) -> bool:
+    """Brief output is for a person at a terminal, and the full log for a script."""
+    return sys.stdout.isatty() and not args.verbose
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Yield the standard output, while prints and MMEngine's log go to the standard error."""
+    handlers = MMLogger.get_current_instance().handlers
+    streams = {handler: handler.stream for handler in handlers if type(handler) is logging.StreamHandler}
+    stdout = sys.stdout
+    try:
+        for handler in streams:
+            handler.stream = sys.stderr
+        with redirect_stdout(sys.stderr):
+            yield stdout
+    finally:
+        for handler, stream in streams.items():
+            handler.stream = stream
 
 
 def add_overlap_argument(parser: argparse.ArgumentParser) -> None:
@@ -92,6 +157,8 @@ def config_of(args: argparse.Namespace) -> Config:
     cfg = load_config(args.config, args.cfg_options)
     cfg.launcher = args.launcher
     cfg.work_dir = args.work_dir or cfg.work_dir
+    if args.device:
+        cfg.device = args.device
     if ALLOW_KEY in args:
         cfg[ALLOW_KEY] = args.allow_trained_images or bool(cfg.get(ALLOW_KEY))
     if args.no_pin_memory:

@@ -1,37 +1,32 @@
 """Predict image files, from a checkpoint alone."""
 
 import argparse
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
-from bilt_mm.calibration import PostProcessor
-from bilt_mm.calibration.saved_logits import is_logits_file, read_names
-from bilt_mm.cli.options import add_classes_argument, add_goal_arguments, goal_of
-from bilt_mm.engine.fallback_setup import apply_config
+from bilt_mm.calibration.saved_scores import is_scores_file
+from bilt_mm.cli.options import add_goal_arguments, add_scores_arguments, goal_of, reserved_stdout, scores_file
+from bilt_mm.engine.post_processor_config import apply_config
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new
 from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.inference.any_model import LogitsModel
-from bilt_mm.inference.console import reserved_stdout
-from bilt_mm.inference.formats import csv_lines, json_lines, table_lines
-from bilt_mm.inference.results import Result
-from bilt_mm.inference.sources import list_images
-from bilt_mm.inference.text import escaped
-from bilt_mm.inference.trained import NOT_CALIBRATED
+from bilt_mm.inference.answerer import NOT_CALIBRATED, Answerer, Result
+from bilt_mm.inference.formats import csv_lines, json_lines, text_lines
+from bilt_mm.inference.inferencer import list_images
+from bilt_mm.inference.scores_calibration import ScoresCalibration
+from bilt_mm.messages import escaped, tell
 
-_Job = tuple[Any, list[str], Callable[["_Tally"], Iterator[Result]]]
-"""A model, the names of its inputs, and what makes their results."""
+_Job = tuple[Answerer, list[str], Iterator[Result]]
+"""What answers, the names of the inputs, and their results as they come."""
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "table"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders of them, or saved logits")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders of them, or saved scores")
     parser.add_argument(
         "--format", choices=["table", "csv", "jsonl"], help="default: by the suffix of --out, or a table"
     )
@@ -41,11 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: an accelerator, if there is one)")
     parser.add_argument("--config", help="use this config, not the checkpoint's: for modules of your own")
     parser.add_argument("--adapt", action="store_true", help="correct for these pictures' own mix of classes")
-    parser.add_argument(
-        "--only", metavar="FILE", help="a checklist: the classes or groups that occur, one on each line"
-    )
+    parser.add_argument("--only", metavar="FILE", help="a checklist of the classes or groups that occur")
     parser.add_argument("--top", type=int, default=0, metavar="K", help="also give the K best leaves")
-    add_classes_argument(parser)
+    add_scores_arguments(parser)
     add_goal_arguments(parser)
 
 
@@ -53,87 +46,73 @@ def run(args: argparse.Namespace) -> int:
     output_format = args.format or _format_of(args.out)
     if args.out:
         require_new(args.out)
+    failures: list[str] = []
     with reserved_stdout() as stdout:
-        only = read_names(args.only) if args.only else None
-        model, files, stream = (_of_logits if is_logits_file(args.paths[0]) else _of_images)(args, only)
-        calibrated = model.calibration is not None
-        unseen = calibrated and bool(model.calibration.post_processor.unseen)
-        print(_promise(model.calibration.post_processor) if calibrated else NOT_CALIBRATED, file=sys.stderr)
-        with _Tally(len(files)) as tally:
-            results = stream(tally)
-            lines = {
-                "table": table_lines(results, model.tree, files, calibrated, unseen),
-                "csv": csv_lines(results, model.tree, unseen, min(args.top, model.tree.num_classes)),
-                "jsonl": json_lines(results),
-            }[output_format]
-            if args.out:
-                _write(lines, args.out)
-            else:
-                _print(lines, stdout, tally.console)
-    if tally.failures:
-        print(f"{tally.failures:,} of {len(files):,} files could not be used.", file=sys.stderr)
-    return 1 if tally.failures else 0
+        answerer, files, results = _of_scores(args) if is_scores_file(args.paths[0]) else _of_images(args, failures)
+        tree, post = answerer.tree, answerer.post_processor
+        unseen = bool(post and post.unseen)
+        if output_format == "table":
+            lines = text_lines(results, tree, files, post is not None, unseen)
+        elif output_format == "csv":
+            lines = csv_lines(results, tree, unseen, min(args.top, tree.num_classes))
+        else:
+            lines = json_lines(results)
+        if args.out:
+            _write(lines, args.out)
+        else:
+            for line in lines:
+                # On the progress bar's own terminal, only the stream that it watches can print without tearing it.
+                print(line, file=sys.stderr if stdout.isatty() and sys.stderr.isatty() else stdout, flush=True)
+    if promise := _promise(answerer):
+        tell(promise)
+    if failures:
+        tell(f"{len(failures):,} of {len(files):,} files could not be used.")
+    return 1 if failures else 0
 
 
-def _of_images(args: argparse.Namespace, only: list[str] | None) -> _Job:
+def _of_images(args: argparse.Namespace, failures: list[str]) -> _Job:
     files = [str(file) for file in list_images(args.paths)]
     if not files:
         raise InputError("There are no images to predict.")
-    model = HierarchicalInferencer(args.checkpoint, args.config, args.device, only=only, top=args.top, **goal_of(args))
+    options = dict(only=args.only, top=args.top, **goal_of(args))
+    model = HierarchicalInferencer(args.checkpoint, args.config, args.device, **options)
 
-    def stream(tally: _Tally) -> Iterator[Result]:
-        # With --adapt no result comes before the last picture is read, so the bar counts what the network has taken.
-        model.model.register_forward_hook(lambda _, __, samples: tally.done(len(samples)))
-        return model.stream(files, args.batch_size, args.show_dir, tally.fail, args.adapt)
+    def fail(error: InputError) -> None:
+        failures.append(escaped(str(error)))
+        tell(failures[-1])
 
-    return model, files, stream
+    return model.answerer, files, model.stream(files, args.batch_size, args.show_dir, fail, args.adapt)
 
 
-def _of_logits(args: argparse.Namespace, only: list[str] | None) -> _Job:
-    if args.show_dir or args.config or not all(map(is_logits_file, args.paths)):
-        raise InputError("Saved logits go with neither pictures, --show-dir nor --config.")
-    model = LogitsModel.load(args.checkpoint)
-    post = model.calibration.post_processor
+def _of_scores(args: argparse.Namespace) -> _Job:
+    if args.config or not all(map(is_scores_file, args.paths)):
+        raise InputError("Saved scores go with neither pictures nor --config.")
+    model = ScoresCalibration.load(args.checkpoint)
+    post = model.post_processor
     apply_config(post, goal_of(args))
-    model.calibration.post_processor = post if only is None else post.only(only)
-    saved = [model.read(path, args.classes) for path in args.paths]
-    files = [file for each in saved for file in each.files]
-    return model, files, lambda tally: tally.counted(model.stream(saved, args.adapt, args.top))
+    answerer = Answerer(post.hierarchy, post, model.taxonomy, only=args.only, top=args.top)
+    tables = [model.outputs(scores_file(args, path)) for path in args.paths]
+    files = [str(file) for outputs in tables for file in outputs.files]
+    answered = answerer.answered((chunk for outputs in tables for chunk in outputs.chunks()), len(files), args.adapt)
+    return answerer, files, (result for pair in answered for result in answerer.results(*pair))
 
 
-def _promise(post: PostProcessor) -> str:
-    goal = post.goal
-    if "confidence" in goal:
-        return f"The trusted label is the most specific one whose confidence reaches {goal['confidence']:g}."
+def _promise(answerer: Answerer) -> str:
+    """What the trusted labels are worth; nothing where a warning has said that the goal may be missed."""
+    post = answerer.post_processor
+    if post is None:
+        return NOT_CALIBRATED
+    if "confidence" in post.goal:
+        return (
+            f"The trusted label is the most specific one whose confidence reaches {100 * post.goal['confidence']:g}%."
+        )
+    if not answerer.is_assured:
+        return ""
     unseen = f", with up to {post.unseen:.0%} of unseen classes" if post.unseen else ""
     return (
-        f"On pictures like the calibration's{unseen}, {100 * goal['target_accuracy']:g}% of the trusted labels are "
-        "right. The best leaf is trusted when its confidence reaches the threshold."
+        f"On pictures like the calibration's{unseen}, {100 * post.goal['target_accuracy']:g}% of the trusted labels "
+        "are right. The best leaf is trusted when its confidence reaches the threshold."
     )
-
-
-class _Tally(Progress):
-    """A progress bar on the standard error, which also reports and counts the unreadable files."""
-
-    def __init__(self, total: int) -> None:
-        console = Console(stderr=True)
-        columns = (*self.get_default_columns(), MofNCompleteColumn())
-        super().__init__(*columns, console=console, transient=console.is_terminal)
-        self.failures = 0
-        self._task = self.add_task("Predicting", total=total)
-
-    def done(self, count: int) -> None:
-        self.advance(self._task, count)
-
-    def counted(self, results: Iterable[Result]) -> Iterator[Result]:
-        for result in results:
-            self.advance(self._task)
-            yield result
-
-    def fail(self, error: InputError) -> None:
-        self.failures += 1
-        self.advance(self._task)
-        self.console.out(escaped(str(error)), highlight=False)
 
 
 def _format_of(out: str | None) -> str:
@@ -144,18 +123,10 @@ def _format_of(out: str | None) -> str:
 
 
 def _write(lines: Iterable[str], out: str) -> None:
-    with atomic_path(out) as path:
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        # A long run leaves time for the name to be taken.
-        require_new(out)
-
-
-def _print(lines: Iterable[str], stdout: TextIO, bar_console: Console) -> None:
-    # On the bar's own terminal, only its console can print without tearing it.
-    beside_bar = stdout.isatty() and sys.stderr.isatty()
-    for line in lines:
-        if beside_bar:
-            bar_console.out(line, highlight=False)
-        else:
-            print(line, file=stdout, flush=True)
+    # A file without a name, so that a kill during the long run leaves nothing behind.
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=Path(out).parent) as draft:
+        draft.writelines(f"{line}\n" for line in lines)
+        draft.seek(0)
+        with atomic_path(require_new(out)) as path, path.open("w", encoding="utf-8") as file:
+            shutil.copyfileobj(draft, file)

@@ -4,33 +4,19 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from mmengine.config import DictAction
-
-from bilt_mm.cli.options import add_unseen_argument
+from bilt_mm.cli.options import PAIRS, add_tree_options_argument, add_unseen_argument
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
-
-
-class _MergingDictAction(DictAction):
-    """A flag that is given again adds to what it said before."""
-
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        if malformed := [pair for pair in values if "=" not in pair]:
-            parser.error(f"{option_string} takes KEY=VALUE, not {malformed[0]!r}")
-        earlier = getattr(namespace, self.dest) or {}
-        super().__call__(parser, namespace, values, option_string)
-        setattr(namespace, self.dest, earlier | getattr(namespace, self.dest))
 
 
 def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     """Those that find the labels and the tree."""
-    pairs: dict[str, Any] = dict(nargs="+", action=_MergingDictAction, metavar="KEY=VALUE")
     parser.add_argument(
         "--labels",
         action="append",
         metavar="FILE",
         help="a table with a row for each picture, or an export; give it again for more, of which a later one prevails",
     )
-    parser.add_argument("--label-options", help="how to read those; 2:KEY=VALUE is for the second alone", **pairs)
+    parser.add_argument("--label-options", help="how to read those; 2:KEY=VALUE is for the second alone", **PAIRS)
     parser.add_argument(
         "--rename",
         action="append",
@@ -45,7 +31,7 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
         help="keep each camera, site or specimen in one split: a column of --labels, or 'folder'",
     )
     parser.add_argument("--tree", help="the taxonomy (default: the nesting of the folders, or the ranks of --labels)")
-    parser.add_argument("--tree-options", help="the options of the tree's reader", **pairs)
+    add_tree_options_argument(parser)
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,22 +2,37 @@
 
 import argparse
 import json
+from collections.abc import Mapping
+from typing import Any
 
-from bilt_mm.apis import evaluate
-from bilt_mm.apis.any_model import evaluate_logits
-from bilt_mm.apis.testing import in_plain_words
-from bilt_mm.calibration.saved_logits import is_logits_file
+from bilt_mm.apis.on_networks import evaluated
+from bilt_mm.apis.on_scores import evaluate_scores
+from bilt_mm.calibration.saved_scores import is_scores_file
 from bilt_mm.cli.options import (
     add_checkpoint_arguments,
     add_goal_arguments,
     config_of,
     goal_of,
-    output_for,
+    scores_file,
+    wants_brief,
 )
-from bilt_mm.engine.unseen import UNSEEN_KEY
+from bilt_mm.engine.brief_output import brief_output
+from bilt_mm.engine.building import UNSEEN_KEY
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
-from bilt_mm.inference.any_model import LogitsModel
+from bilt_mm.messages import counted, is_first_rank
+from bilt_mm.tables import table_lines
+
+_PLAIN_WORDS = {
+    "lca/accuracy": ("The best class is right for", "{:.1f}%"),
+    "accuracy/top1": ("The likeliest class is right for", "{:.1f}%"),
+    "lca/mean_recall": ("Averaged over the classes, for", "{:.1f}%"),
+    "lca/recall_few": ("Over those under 20 photos, for", "{:.1f}%"),
+    "lca/mistake_severity": ("A mistake is off by, in levels", "{:.2f}"),
+    "lca/hier_dist@1": ("An answer is off by, in levels", "{:.3f}"),
+    "fallback/accuracy": ("The trusted answer is right for", "{:.1%}"),
+    "fallback/avg_sig": ("Its specificity (avg-sIG) is", "{:.1%}"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if is_logits_file(args.checkpoint):
-        _test_logits(args)
+    if is_scores_file(args.checkpoint):
+        _test_scores(args)
         return
     cfg = config_of(args)
     if args.unseen_classes:
@@ -48,28 +63,39 @@ def run(args: argparse.Namespace) -> None:
         shown = dict(show=args.show, out_dir=args.show_dir, interval=args.interval, wait_time=args.wait_time)
         cfg.merge_from_dict({"default_hooks.visualization": dict(type="TreeVisualizationHook", enable=True, **shown)})
         cfg.visualizer = cfg.get("visualizer") or dict(type="UniversalVisualizer")
-    with output_for(args):
-        evaluate(
-            cfg,
-            args.checkpoint,
-            args.out,
-            args.out_item,
-            args.report,
-            tta=args.tta,
-            amp=args.amp,
-            stored_tree=args.stored_tree,
-        )
+    flags = dict(tta=args.tta, amp=args.amp, stored_tree=args.stored_tree)
+    with brief_output(wants_brief(args)):
+        metrics, images = evaluated(cfg, args.checkpoint, args.out, args.out_item, args.report, **flags)
+    if wants_brief(args) and is_first_rank():
+        print(in_plain_words(metrics, images))
 
 
-def _test_logits(args: argparse.Namespace) -> None:
+def in_plain_words(metrics: Mapping[str, Any], images: int) -> str:
+    """The main figures as a short table, or all of them if none is known."""
+
+    def table(title: str, rows: list[list[str]]) -> str:
+        return "\n  ".join([f"On {title}:", *table_lines(None, rows)])
+
+    def figures(prefix: str) -> list[list[str]]:
+        keys = {key.replace("/", f"/{prefix}"): words for key, words in _PLAIN_WORDS.items()}
+        return [[words, form.format(metrics[key])] for key, (words, form) in keys.items() if key in metrics]
+
+    rows = figures("") or [[key, f"{value:.4g}"] for key, value in metrics.items() if isinstance(value, float)]
+    unseen = metrics.get("fallback/unseen_images", 0)
+    if not unseen:
+        return table(counted(images, "test image"), rows)
+    known = table(f"{counted(images - unseen, 'test image')} of known classes", rows)
+    return known + "\n" + table(f"{counted(unseen, 'image')} of classes that the tree lacks", figures("unseen_"))
+
+
+def _test_scores(args: argparse.Namespace) -> None:
     if args.out and (args.out_item == "pred" or not args.out.endswith(".json")):
         raise InputError(
-            "With saved logits, --out is a .json file of the metrics. `bilt-mm predict` gives the answers."
+            "With saved scores, --out is a .json file of the metrics. `bilt-mm predict` gives the answers."
         )
-    model = LogitsModel.load(args.config)
-    saved = model.read(args.checkpoint, args.classes)
-    metrics = evaluate_logits(model, saved, goal_of(args), args.report, args.unseen_classes)
+    file = scores_file(args, args.checkpoint)
+    metrics, images = evaluate_scores(args.config, file, goal_of(args), args.report, args.unseen_classes)
     if args.out:
         with atomic_path(args.out, keep_earlier=True) as path:
             path.write_text(json.dumps(metrics, indent=1) + "\n")
-    print(in_plain_words(metrics, len(saved.files)))
+    print(in_plain_words(metrics, images))

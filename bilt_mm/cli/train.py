@@ -2,10 +2,11 @@
 
 import argparse
 
-from bilt_mm.apis.running import build_runner, use_mixed_precision
-from bilt_mm.cli.options import add_runner_arguments, config_of, output_for, set_on_loaders
-from bilt_mm.engine.terminal import show
+from bilt_mm.cli.options import add_runner_arguments, config_of, set_on_loaders, wants_brief
+from bilt_mm.engine.brief_output import brief_output
+from bilt_mm.engine.building import build_runner, use_mixed_precision
 from bilt_mm.errors import InputError
+from bilt_mm.messages import tell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,6 @@ def run(args: argparse.Namespace) -> None:
         cfg.auto_scale_lr.enable = True
     if args.no_persistent_workers:
         set_on_loaders(cfg, persistent_workers=False)
-    with output_for(args):
+    with brief_output(wants_brief(args)):
         build_runner(cfg).train()
-        show(f"The checkpoints and the full log are in {cfg.work_dir}.")
+    tell(f"The checkpoints and the full log are in {cfg.work_dir}.")

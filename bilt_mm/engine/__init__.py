@@ -1,7 +1,6 @@
-"""Fitting the plugin into MMEngine. Everything that works around the host is in ``host/``."""
+"""The Runner and its hooks. Importing this registers every part, and applies the few patches in ``patches.py``."""
 
-from bilt_mm.engine import host, rebuilding
-from bilt_mm.engine.hierarchy_hook import HierarchyHook
+from bilt_mm.engine import patches
 from bilt_mm.engine.show_hook import TreeVisualizationHook
 
-__all__ = ["HierarchyHook", "TreeVisualizationHook", "host", "rebuilding"]
+__all__ = ["TreeVisualizationHook", "patches"]

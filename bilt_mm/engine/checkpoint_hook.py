@@ -15,6 +15,7 @@ from bilt_mm.engine.divergence import require_finite_weights
 from bilt_mm.engine.resuming import note_random_state
 from bilt_mm.engine.work_dir import POINTER, latest_checkpoint
 from bilt_mm.files import atomic_path, copy_file, unused_path
+from bilt_mm.messages import warn
 
 
 def with_safe_checkpoints(default_hooks: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -115,7 +116,7 @@ class SafeCheckpointHook(CheckpointHook):
         Path(runner.work_dir, POINTER).unlink(missing_ok=True)
         for file in files:
             file.rename(folder / file.name)
-        runner.logger.warning(f"The checkpoints of an earlier run are moved to {folder}. --resume would have gone on.")
+        warn(f"The checkpoints of an earlier run are moved to {folder}. --resume would have gone on.")
         return folder
 
     def _adopt_best(self, runner: Runner, aside: Path | None) -> None:

@@ -1,4 +1,4 @@
-"""Finding and reading configs."""
+"""Finding and reading configs, and the trees that they name."""
 
 import os
 from collections.abc import Mapping
@@ -7,8 +7,16 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from bilt_mm.engine.lookup import sections
-from bilt_mm.errors import InputError
+from bilt_mm.checkpoints.stored_config import migrate_module_paths
+from bilt_mm.config_sections import TREE_KEYS, sections
+from bilt_mm.errors import HierarchyError, InputError
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy.builtin import BUILTIN_TREES
+from bilt_mm.hierarchy.spec import spec_file
+from bilt_mm.messages import warn
+
+# A config's own folder, and those above as far as from work_dirs/NAME/, where a run keeps a copy.
+_FOLDERS_SEARCHED = 3
 
 
 def shipped_configs() -> Path:
@@ -37,6 +45,7 @@ def load_config(name: str | os.PathLike[str], options: Mapping[str, Any] | None 
         cfg = Config.fromfile(path)
     except (SyntaxError, NameError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
+    migrate_module_paths(list(cfg.values()))
     options = dict(options or {})
     if "total_batch_size" in options and cfg.get("train_dataloader", {}).get("batch_size") == cfg.get(
         "total_batch_size"
@@ -54,3 +63,47 @@ def pipeline_of(dataset: ConfigDict) -> list[Any]:
         if section.get("pipeline"):
             return list(section["pipeline"])
     raise InputError("The config's test data set has no pipeline.")
+
+
+def find_trees_beside(config: Config) -> None:
+    """Where a tree's relative path leads nowhere from here, try it from the config's folder and those above."""
+    if config.filename:
+        _find_trees(config._cfg_dict, Path(config.filename).absolute().parents[:_FOLDERS_SEARCHED])
+
+
+def _find_trees(section: Any, folders: Any, is_tree: bool = False) -> None:
+    # A ConfigDict's own methods would import what a pure-Python config names.
+    entries = dict.items(section) if isinstance(section, dict) else enumerate(section)
+    for key, value in list(entries):
+        is_path = key in ("file", "path", "classes", "names") if is_tree else key in TREE_KEYS
+        if is_path and isinstance(value, str) and value not in BUILTIN_TREES and not os.path.exists(value):
+            section[key] = next((str(folder / value) for folder in folders if os.path.exists(folder / value)), value)
+        elif not is_tree and isinstance(value, dict | list | tuple):
+            _find_trees(value, folders, key in TREE_KEYS)
+
+
+def adopt_stored_tree(cfg: Config, stored: Hierarchy | None, always: bool) -> None:
+    """Put a checkpoint's tree in place of each tree file that is gone or, if ``always``, of every tree."""
+    if stored is None:
+        return
+    replaced = {}
+    for section in list(sections(list(cfg.values()))):
+        spec = section.get("hierarchy")
+        if spec is not None and (always or not os.path.exists(spec_file(spec) or os.curdir)):
+            replaced[repr(spec)], section["hierarchy"] = spec, stored
+    for spec in replaced.values():
+        if not os.path.exists(spec_file(spec) or os.curdir):
+            warn(f"The tree file {spec_file(spec)} is gone, so the checkpoint's own tree is used.")
+        else:
+            warn_of_changed_tree(spec, stored)
+
+
+def warn_of_changed_tree(spec: HierarchySpec, stored: Hierarchy) -> None:
+    """Say how the tree that a config names differs now from a checkpoint's, if it does."""
+    try:
+        difference = stored.difference(as_hierarchy(spec))
+    except HierarchyError as error:
+        difference = f"it cannot be read: {error}"
+    if difference:
+        name = spec_file(spec) or "in the config"
+        warn(f"The tree {name} has changed ({difference}). The checkpoint's own tree is used.")

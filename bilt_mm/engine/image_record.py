@@ -4,36 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.records import IMAGES_KEY, image_record
 from bilt_mm.datasets.overlap import survey_of
-from bilt_mm.engine.stored import stored_record
-from bilt_mm.engine.terminal import say
 from bilt_mm.errors import InputError
-from bilt_mm.stored_state import versioned
+from bilt_mm.messages import tell, warn
 
-IMAGES_KEY = "bilt_mm_images"
-"""In a checkpoint's ``meta``: the ids of the images that "trained" it and that "calibrated" it, 8 bytes each."""
 ALLOW_KEY = "allow_trained_images"
 """In a config: False refuses to test on too many training images. Otherwise they get a warning."""
 NEAR_COPIES_KEY = "near_copies"
 """In a config: the share of each split that ``init`` found to be near-copies of training photos."""
 TOLERATED_OVERLAP = 0.01
 """A few identical pictures occur across the splits of many published data sets."""
-
-
-def recorded_images(checkpoint: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The ids in a checkpoint, by what the images were used for."""
-    return {use: ids.cpu().numpy() for use, ids in stored_record(checkpoint, IMAGES_KEY, "image record").items()}
-
-
-def image_record(images: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """The inverse of :func:`recorded_images`."""
-    return versioned(
-        "image record", **{use: torch.from_numpy(np.unique(ids)) for use, ids in images.items() if len(ids)}
-    )
 
 
 def near_copy_warning(shares: Mapping[str, float]) -> str:
@@ -53,7 +38,7 @@ class ImageRecordHook(Hook):
         self.images: dict[str, np.ndarray] = {}
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self.images = recorded_images(checkpoint)
+        self.images = Checkpoint("", checkpoint).images
 
     def before_train(self, runner: Runner) -> None:
         ids = survey_of(runner.train_dataloader.dataset).ids
@@ -69,11 +54,11 @@ class ImageRecordHook(Hook):
             runner.logger.info(
                 "The checkpoint does not record its training images, so these are not compared with them."
             )
-        role, shares = runner.cfg.get("evaluated_as", "test"), runner.cfg.get(NEAR_COPIES_KEY) or {}
+        role, shares = runner.role, runner.cfg.get(NEAR_COPIES_KEY) or {}
         self._compare(runner, runner.test_dataloader.dataset, role, may_refuse=True)
         split = "val" if role == "calibration" and not runner.cfg.get("calibration_dataloader") else role
         if split in shares:
-            runner.logger.warning(near_copy_warning({split: shares[split]}))
+            warn(near_copy_warning({split: shares[split]}))
 
     def _compare(self, runner: Runner, dataset: Any, role: str, may_refuse: bool) -> None:
         ids = survey_of(dataset).ids if self.images else np.zeros(0)
@@ -81,10 +66,10 @@ class ImageRecordHook(Hook):
             shared = np.flatnonzero(np.isin(ids, seen))
             count = f"{len(shared):,} of the {len(ids):,} {role} images {use} this model"
             if len(shared) <= TOLERATED_OVERLAP * len(ids) or (use, role) == ("calibrated", "calibration"):
-                (say if may_refuse and use == "trained" else runner.logger.info)(f"{count}.")
+                (tell if may_refuse and use == "trained" else runner.logger.info)(f"{count}.")
                 continue
             example = dataset.get_data_info(int(shared[0])).get("img_path", f"image {shared[0]}")
             message = f"{count}, such as {example}. It will look better on them than it is on new images."
             if may_refuse and use == "trained" and runner.cfg.get(ALLOW_KEY) is False:
                 raise InputError(f"{message} Take them out of the {role} set, or pass --allow-trained-images.")
-            runner.logger.warning(message)
+            warn(message)

@@ -9,12 +9,16 @@ from mmengine.runner import Runner
 
 from bilt_mm.datasets.safeguards import STANDS_IN_FOR
 from bilt_mm.datasets.wrapper import packed_samples
-from bilt_mm.engine.lookup import is_stock_metric
-from bilt_mm.engine.wrapping import has_inner_labels
-from bilt_mm.messages import escaped
+from bilt_mm.engine.data_loaders import has_inner_labels
+from bilt_mm.messages import counted, warn
 
 # A result keeps its place until the ranks' results are merged, which MMEngine does by position.
 _LEFT_OUT = "(left out)"
+
+
+def is_stock_metric(metric: Any) -> bool:
+    """Whether a metric is MMPretrain's, and so compares bare numbers."""
+    return type(metric).__module__.startswith("mmpretrain.")
 
 
 class LeftOutHook(Hook):
@@ -50,7 +54,7 @@ class LeftOutHook(Hook):
 
     def after_run(self, runner: Runner) -> None:
         if self.unreadable:
-            runner.logger.warning(f"{len(self.unreadable):,} image(s) went bad during the run, and were skipped.")
+            warn(f"Skipped {counted(len(self.unreadable), 'image')} that went bad during the run.")
 
     def _start(self, runner: Runner, loop: Any) -> None:
         self._has_inner_labels = has_inner_labels(loop.dataloader.dataset)
@@ -64,7 +68,7 @@ class LeftOutHook(Hook):
     def _count(self, runner: Runner, samples: Sequence[Any]) -> None:
         for failure in {sample.get(STANDS_IN_FOR) for sample in samples} - {None} - self.unreadable:
             self.unreadable.add(failure)
-            runner.logger.warning(f"An image has gone bad, and is skipped: {escaped(failure)}")
+            warn(f"An image has gone bad, and is skipped: {failure}")
 
 
 def _compute_on_the_rest(compute: Callable[[list[Any]], dict[str, Any]], results: list[Any]) -> dict[str, Any]:

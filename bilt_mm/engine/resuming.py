@@ -12,6 +12,7 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from bilt_mm.datasets.safeguards import ReseededWorkers
 from bilt_mm.errors import CheckpointError
 from bilt_mm.hierarchy.labels import nested
+from bilt_mm.messages import warn
 from bilt_mm.stored_state import upgraded, versioned
 
 _RANDOM_KEY, _VALIDATED_KEY = "bilt_mm_random_state", "bilt_mm_validated_step"
@@ -33,7 +34,7 @@ class ResumeHook(Hook):
                 "the last one that training wrote, or fine-tune from this one with load_from."
             )
         if "optimizer" not in checkpoint:
-            runner.logger.warning(
+            warn(
                 "This checkpoint holds no optimiser, as a best one does not, so the optimiser and the learning rate's "
                 "schedule start afresh. To go on exactly where training stopped, give --resume without a file."
             )

@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import torch
 from mmengine.runner import Runner
 from mmpretrain.engine import VisualizationHook
 from mmpretrain.registry import HOOKS
 from mmpretrain.structures import DataSample
 
 from bilt_mm.datasets.safeguards import STANDS_IN_FOR
-from bilt_mm.engine.hierarchy_hook import HierarchyHook
 from bilt_mm.files import atomic_path
-from bilt_mm.functional.score_columns import to_tree_order
 
 
 @HOOKS.register_module()
@@ -29,14 +26,12 @@ class TreeVisualizationHook(VisualizationHook):
         super().__init__(**{"text_cfg": dict(parse_math=False), **options})
 
     def before_test_epoch(self, runner: Runner) -> None:
-        hook = HierarchyHook.install(runner)
-        self._tree, self._seen = hook.tree, 0
+        hook = getattr(runner, "tree_hook", None)
+        self._reader = hook.reader_for(runner.test_dataloader.dataset) if hook and hook.tree else None
         self._uses: Counter[str] = Counter()
-        if hook.tree is not None:
-            labels, outputs = hook.meanings(runner.test_dataloader.dataset)
-            self._label_nodes = torch.tensor(labels.nodes_in(hook.tree))
-            self._output_leaves = torch.tensor(outputs.leaves_in(hook.tree))
-            self.draw_args["classes"] = hook.tree.names
+        self._seen = 0
+        if self._reader is not None:
+            self.draw_args["classes"] = self._reader.tree.names
 
     def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any, outputs: Sequence[DataSample]) -> None:
         # With TTA there is a list of samples for each view, and the last view is the plain one.
@@ -57,12 +52,8 @@ class TreeVisualizationHook(VisualizationHook):
             self._seen += 1
 
     def _in_tree(self, sample: DataSample) -> DataSample:
-        if self._tree is None:
+        if self._reader is None:
             return sample
-        shown = DataSample()
-        probabilities, scores = (
-            to_tree_order(values[None], self._output_leaves, self._tree.num_classes)[0]
-            for values in (sample.pred_score, sample.get("pred_rank_score", sample.pred_score))
-        )
-        shown.set_pred_score(probabilities).set_pred_label(int(scores.argmax()))
-        return shown.set_gt_label(self._label_nodes[sample.gt_label]) if "gt_label" in sample else shown
+        outputs = self._reader([sample])
+        shown = DataSample().set_pred_score(outputs.logits[0].softmax(dim=0)).set_pred_label(outputs.leaves)
+        return shown if outputs.labels is None else shown.set_gt_label(outputs.labels)

@@ -1,18 +1,20 @@
-"""A config's ``tuning``: the ways to run the same network faster. docs/gpu.md describes the keys."""
+"""A config's ``device`` and ``tuning``: where a network runs, and the ways to run it faster."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from typing import Any
 
+import mmengine.device.utils
 import torch
+from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.optim import DefaultOptimWrapperConstructor
-from mmpretrain.registry import OPTIM_WRAPPER_CONSTRUCTORS
+from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
+from mmpretrain.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS
 from torch import nn
 
-from bilt_mm.engine.host.amp import has_fast_bfloat16
 from bilt_mm.errors import InputError
+from bilt_mm.messages import warn
 
 _PRECISIONS = ("float32", "mixed", "bfloat16", "float16")
 _FUSABLE = ("SGD", "Adam", "AdamW")
@@ -59,12 +61,63 @@ class Tuning:
         dtype = self.dtype(device)
         return torch.autocast(device, dtype) if dtype else nullcontext()
 
-    def lay_out(self, model: nn.Module) -> nn.Module:
+    def lay_out(self, model: nn.Module, device: str | None = None) -> nn.Module:
         """A convolution's output takes the layout of its weights, so the images need no converting."""
-        for module in model.modules() if self.channels_last else ():
+        # Apple's GPU gives wrong results for some operations in that layout.
+        if not self.channels_last or (device or get_device()) == "mps":
+            return model
+        for module in model.modules():
             if isinstance(module, nn.Conv2d):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return model
+
+
+def usable_device(name: str | torch.device | None) -> torch.device:
+    """The device of this name, or else an accelerator if there is one."""
+    try:
+        return torch.empty(0, device=name or get_device()).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"The device {str(name)!r} cannot be used ({reason}). Try cpu.") from error
+
+
+@contextmanager
+def on_device(name: str | None) -> Iterator[None]:
+    """A block in which MMEngine takes this device, if one is named. It has no option for that."""
+    usual = get_device()
+    if name:
+        device = usable_device(name)
+        mmengine.device.utils.DEVICE = device.type
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+    try:
+        yield
+    finally:
+        mmengine.device.utils.DEVICE = usual
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether the processor has instructions for bfloat16. With AVX-512 alone, oneDNN emulates it at a loss."""
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    return "AVX" not in torch.backends.cpu.get_cpu_capability() or torch.cpu._is_avx512_bf16_supported()
+
+
+def adapt_amp_to_cpu(cfg: Config) -> None:
+    """Make a config's mixed precision bfloat16, or turn it off where that would be emulated, many times slower."""
+    trains = (cfg.get("optim_wrapper") or {}).get("type") == "AmpOptimWrapper"
+    loops = [loop for loop in (cfg.get("val_cfg"), cfg.get("test_cfg")) if loop and loop.get("fp16")]
+    if not (trains or loops):
+        return
+    is_fast = has_fast_bfloat16()
+    if trains:
+        scaling = ("loss_scale", "dtype", "use_fsdp")
+        kept = {key: value for key, value in cfg.optim_wrapper.items() if key not in scaling}
+        cfg.optim_wrapper = {**kept, "type": "CpuAmpOptimWrapper" if is_fast else "OptimWrapper"}
+    if not is_fast:
+        warn("This processor has no fast bfloat16, so mixed precision is turned off.")
+        for loop in loops:
+            loop.fp16 = False
 
 
 def tune(runner: Any) -> None:
@@ -107,3 +160,13 @@ class MergedGroupsConstructor(DefaultOptimWrapperConstructor):
                 alike = merged.setdefault(repr(sorted(settings.items())), {**settings, "params": []})
                 alike["params"] += group["params"]
             params[:] = merged.values()
+
+
+@OPTIM_WRAPPERS.register_module()
+class CpuAmpOptimWrapper(OptimWrapper):
+    """Mixed precision on a CPU, which ``AmpOptimWrapper`` refuses. The range of bfloat16 needs no loss scaling."""
+
+    @contextmanager
+    def optim_context(self, model: nn.Module) -> Iterator[None]:
+        with super().optim_context(model), torch.autocast("cpu", dtype=torch.bfloat16):
+            yield

@@ -3,14 +3,15 @@
 import json
 from typing import Any
 
-import torch
 from mmpretrain.registry import METRICS
 
-from bilt_mm.calibration.stored import CALIBRATE_COMMAND
+from bilt_mm.calibration.data_samples import Samples
+from bilt_mm.calibration.outcomes import Outcome, Outcomes
+from bilt_mm.checkpoints.records import CALIBRATE_COMMAND
 from bilt_mm.errors import CalibrationError
-from bilt_mm.evaluation.tree_metric import Samples, TreeMetric
+from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.files import atomic_path
-from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve, unseen_scores
+from bilt_mm.functional.fallback_scores import SpecificityCurve
 from bilt_mm.hierarchy import HierarchySpec
 
 
@@ -43,32 +44,13 @@ class FallbackMetric(TreeMetric):
                 f"FallbackMetric needs a calibrated model: run {CALIBRATE_COMMAND} and test the checkpoint it "
                 "writes. It belongs in test_evaluator, not in val_evaluator."
             )
-        truths, flat = (
-            self.true_nodes(data_samples).tolist(),
-            self.ranked_leaves(data_samples, 1)[:, 0].tolist(),
-        )
-        curves = (
-            torch.stack([sample[f"pred_curve_{part}"] for sample in data_samples]).tolist()
-            for part in ("nodes", "cautions")
-        )
-        answers = [sample["pred_node"] for sample in data_samples]
-        is_unseen = [bool(sample.get("gt_unseen")) for sample in data_samples]
-        self.results.extend(zip(truths, flat, answers, *curves, is_unseen, strict=True))
+        super().process(data_batch, data_samples)
 
-    def compute_metrics(self, results: list[tuple[Any, ...]]) -> dict[str, float]:
-        rows = [row[:5] for row in results if row[0] < self.hierarchy.num_classes]
-        unseen = [(row[2], row[0]) for row in results if row[5]]
-        apart = unseen_scores(self.hierarchy, *torch.tensor(unseen).T) if unseen else {}
-        if not rows:
-            return apart
-        truths, flat, answers, curve_nodes, cautions = map(torch.tensor, zip(*rows, strict=True))
-        self.curve = curve = specificity_curve(self.hierarchy, curve_nodes, cautions, truths)
-        if self.curve_file:
-            points = {
-                "accuracy": curve.accuracy.tolist(),
-                "avg_sig": curve.avg_sig.tolist(),
-                "area": curve.area,
-            }
+    def compute_metrics(self, results: list[Outcome]) -> dict[str, float]:
+        outcomes = Outcomes(self.hierarchy, results)
+        self.curve = curve = outcomes.curve
+        if curve is not None and self.curve_file:
+            points = {"accuracy": curve.accuracy.tolist(), "avg_sig": curve.avg_sig.tolist(), "area": curve.area}
             with atomic_path(self.curve_file, keep_earlier=True) as path:
                 path.write_text(json.dumps(points))
-        return {**fallback_scores(self.hierarchy, answers, flat, truths), "curve_area": curve.area, **apart}
+        return outcomes.fallback_figures()

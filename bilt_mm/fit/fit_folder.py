@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from mmengine.config import Config
 
-from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.errors import InputError
@@ -24,7 +24,7 @@ from bilt_mm.fit.recipes import RESNETS, Recipe
 from bilt_mm.fit.training import train_calibrate_test
 from bilt_mm.messages import shell_words, tell, warn
 from bilt_mm.photos.manifest import SPLITS, shortest_path
-from bilt_mm.report.folder import DATA, prepare_folder
+from bilt_mm.report.collecting import DATA, prepare_folder
 from bilt_mm.stored_state import upgraded, versioned
 
 CONFIG, MODEL, METRICS, REPORT, RUN, RECORD = "config.py", "model.pth", "metrics.json", "report", "run", "fit.json"

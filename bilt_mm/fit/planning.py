@@ -13,8 +13,8 @@ import torch
 from mmengine.device import get_device
 
 from bilt_mm.calibration.inputs import require_unseen_classes
-from bilt_mm.engine.checkpoints import Checkpoint
-from bilt_mm.engine.image_record import TOLERATED_OVERLAP, recorded_images
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.engine.image_record import TOLERATED_OVERLAP
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
@@ -120,7 +120,7 @@ class Plan:
             problem = f"A model needs two classes or more, and all labelled pictures are of {tree.classes[0]!r}."
             raise InputError("\n".join([problem, *photos.notes, *manifest.describe_left_out()]))
 
-        is_spent = np.isin(manifest.ids, recorded_images(start.content).get("trained", ()) if start else ())
+        is_spent = np.isin(manifest.ids, start.images.get("trained", ()) if start else ())
         manifest = with_all_splits(manifest, manifest.nodes(tree), is_spent)
         return cls(options, manifest, tree, taxonomy, photos.notes, given_splits, start, is_spent)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new, unused_path

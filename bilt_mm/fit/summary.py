@@ -10,7 +10,7 @@ from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY
 from bilt_mm.fit.fit_folder import CONFIG, MODEL, REPORT
 from bilt_mm.messages import counted, printable
-from bilt_mm.report.folder import DATA, PAGE
+from bilt_mm.report.collecting import DATA, PAGE
 
 _ADVICE_GIVEN, _CLASSES_NAMED = 3, 3
 _RARE_GAP, _ENOUGH_PASSES = 10, 5

@@ -13,7 +13,7 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
-from bilt_mm.engine.rebuilding import for_inference
+from bilt_mm.checkpoints.rebuilding import for_inference
 from bilt_mm.engine.tuning import Tuning
 from bilt_mm.errors import InputError
 from bilt_mm.fit.planning import Plan

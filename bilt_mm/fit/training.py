@@ -1,25 +1,32 @@
-"""Training, calibrating and testing in a row."""
+"""Training, calibrating and testing in a row, in one Runner."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.engine.building import build_runner
+from bilt_mm.engine.calibration_pass import calibrate_in, calibration_loader
 from bilt_mm.engine.work_dir import latest_checkpoint
 from bilt_mm.messages import tell
+from bilt_mm.report import add_report
 
 
 def train_calibrate_test(cfg: Config, model: Path, report: Path) -> dict[str, Any]:
     """Unless ``model`` exists, train from wherever ``cfg.work_dir`` stopped, and calibrate. Then test it."""
-    from bilt_mm.apis import build_runner, calibrate, evaluate
-
+    running, latest = copy.deepcopy(cfg), latest_checkpoint(cfg.work_dir)
+    if latest or model.exists():
+        running.resume, running.load_from = True, latest
+        # The backbone's first weights would be downloaded only to be replaced.
+        running.model.backbone.init_cfg = None
+    runner = build_runner(running)
     if not model.exists():
-        training = cfg.copy()
-        if latest := latest_checkpoint(cfg.work_dir):
+        if latest:
             tell(f"Going on from {latest}.")
-            training.resume, training.load_from = True, latest
-            # The backbone's first weights would be downloaded only to be replaced.
-            training.model = {**cfg.model, "backbone": {**cfg.model.backbone, "init_cfg": None}}
-        build_runner(training).train()
-        calibrate(cfg, cfg.work_dir, model)
-    return evaluate(cfg, model, report=report)
+        runner.train()
+        calibrate_in(runner, Checkpoint.read(cfg.work_dir), calibration_loader(runner.cfg), cfg, model)
+    runner.take_weights(Checkpoint.read(model))
+    add_report(runner, report)
+    return runner.test()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 from bilt_mm.errors import ClassMatchError
 from bilt_mm.hierarchy import ClassKey, Hierarchy, match_classes
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
+from bilt_mm.messages import warn
 
 ClassMap = Mapping[str | int, ClassKey]
 # Labels index a list.
@@ -36,6 +36,11 @@ class Labels:
     tree: Hierarchy | None = None
     nodes: Sequence[int] = ()
     numbers: frozenset[int] | None = None
+
+    @classmethod
+    def of_leaves(cls, tree: Hierarchy) -> Labels:
+        """The labels that are a tree's leaves, in its order."""
+        return cls(tuple(tree.classes), tree=tree, nodes=range(tree.num_classes))
 
     @classmethod
     def from_metainfo(cls, metainfo: Mapping[str, Any] | None) -> Labels:
@@ -162,9 +167,7 @@ def _match_numbers(tree: Hierarchy, numbers: frozenset[int] | None) -> list[int]
             "The data set does not name its classes, and the tree numbers its leaves in a way of its own, so a "
             f"label could be a leaf's id, its name or its position. {remedy}"
         )
-    logging.getLogger(__name__).warning(
-        "The data set does not name its classes, so label i is taken to be the tree's leaf i. %s", remedy
-    )
+    warn(f"The data set does not name its classes, so label i is taken to be the tree's leaf i. {remedy}")
     return leaves
 
 

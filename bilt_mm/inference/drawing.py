@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
+from bilt_mm.inference.answerer import Result
+from bilt_mm.inference.formats import level_steps, percent, trusted_confidence, trusted_label
 from bilt_mm.inference.preprocessing import converted
-from bilt_mm.inference.results import Result
-from bilt_mm.inference.text import level_steps, trusted_confidence, trusted_label
 from bilt_mm.messages import printable
 
 _PICTURE_SIDE = 480
@@ -66,5 +66,5 @@ def _caption(result: Result) -> list[str]:
     if result["pred_node"] is not None:
         trusted = f"{printable(trusted_label(result))} {trusted_confidence(result)}"
     steps = [f"{'  ' * depth}› {step}" for depth, step in enumerate(level_steps(result))]
-    unseen = [f"A class outside the tree: {result['pred_unseen']:.2f}"] if "pred_unseen" in result else []
+    unseen = [f"A class outside the tree: {percent(result['pred_unseen'])}"] if "pred_unseen" in result else []
     return [f"Trusted label: {trusted}", *unseen, f"Best leaf: {printable(result['pred_class'])}", *steps]

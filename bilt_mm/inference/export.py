@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bilt_mm.engine.checkpoints import find_checkpoint
+from bilt_mm.checkpoints import find_checkpoint
+from bilt_mm.engine.predictor import Predictor
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new
-from bilt_mm.inference.console import warn
-from bilt_mm.inference.graph import INPUT_NAME, AnswerGraph
-from bilt_mm.inference.manifest import manifest
+from bilt_mm.inference.answerer import NOT_CALIBRATED
+from bilt_mm.inference.export_graph import INPUT_NAME, AnswerGraph
+from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.preprocessing import Preprocessing
-from bilt_mm.inference.results import ResultMaker
-from bilt_mm.inference.trained import NOT_CALIBRATED, TrainedModel, load_trained
+from bilt_mm.inference.trained import TrainedModel, load_trained
+from bilt_mm.messages import warn
 
 OPSET = 18
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
@@ -64,12 +65,12 @@ def export_onnx(
     model_file, manifest_file = require_new(model_file), require_new(model_file.with_suffix(".json"))
 
     trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
-    if trained.calibration is None:
+    if trained.post_processor is None:
         warn(NOT_CALIBRATED)
     graph, shape = AnswerGraph(trained), _input_shape(trained.preprocessing)
     content = _serialised(graph, shape)
     _verify(content, trained, shape)
-    description = json.dumps(manifest(trained, shape, graph.output_names), indent=1, default=str)
+    description = json.dumps(export_json(trained, shape, graph.output_names), indent=1, default=str)
     with atomic_path(model_file) as model_path, atomic_path(manifest_file) as manifest_path:
         model_path.write_bytes(content)
         manifest_path.write_text(description + "\n")
@@ -123,17 +124,17 @@ def _serialised(graph: AnswerGraph, shape: list[int | None]) -> bytes:
 
 @torch.no_grad()
 def _verify(content: bytes, trained: TrainedModel, shape: list[int | None]) -> None:
-    """Compare with the model's ``predict``, which need not be the softmax of its ``forward``."""
+    """Compare with what prediction gives, which need not be the softmax of the model's ``forward``."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for batch_size in (1, 3):
         images = _noise(batch_size, shape)
-        results = ResultMaker(trained)(trained.classifier.test_step({"inputs": images}))
+        expected = trained.reader(Predictor(trained.classifier).test_step({"inputs": images})).logits.softmax(dim=1)
         try:
             (probabilities,) = session.run(["probabilities"], {INPUT_NAME: images.numpy()})
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise InputError(f"The exported model fails on a batch of {batch_size}: {error}") from error
-        gap = np.abs(probabilities - np.stack([result["pred_scores"] for result in results])).max()
+        gap = np.abs(probabilities - expected.numpy()).max()
         if not gap <= _TOLERANCE:
             raise InputError(f"The exported model's probabilities are {gap:.2g} off, so nothing is written.")

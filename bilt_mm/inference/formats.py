@@ -1,25 +1,21 @@
 """Results as lines of a table, of CSV or of JSON Lines, each made as its result comes."""
 
-import csv
-import io
 import json
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from rich.cells import cell_len
 
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.inference.results import Result
-from bilt_mm.inference.text import WITHDRAWN, escaped, level_steps, trusted_confidence, trusted_label
-from bilt_mm.messages import printable
+from bilt_mm.inference.answerer import Result
+from bilt_mm.messages import escaped, printable
+from bilt_mm.tables import csv_line, table_lines
 
+WITHDRAWN = "(withdrawn)"
 # One long name should not push every row off the screen.
 _FILE_WIDTH, _NAME_WIDTH = 120, 32
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def table_lines(
+def text_lines(
     results: Iterable[Result], tree: Hierarchy, files: Iterable[str], calibrated: bool, unseen: bool = False
 ) -> Iterator[str]:
     """Aligned columns, whose widths are taken beforehand from the tree's names and from ``files``."""
@@ -27,21 +23,20 @@ def table_lines(
     if calibrated:
         columns |= {"trusted label": _width([*tree.names, WITHDRAWN], _NAME_WIDTH), "confidence": 0}
         columns |= {"unseen": 0} if unseen else {}
+    columns["confidence at each level" if calibrated else "softmax at each level"] = 0
     widths = [max(len(title), width) for title, width in columns.items()]
 
-    def line(cells: Iterable[str], last: str) -> str:
-        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
-        return "  ".join([*padded, last])
-
-    yield line(columns, "confidence at each level" if calibrated else "softmax at each level")
-    for result in results:
-        cells, steps = [escaped(result["img_path"]), printable(result["pred_class"])], " > ".join(level_steps(result))
+    def row(result: Result) -> list[str]:
+        cells, steps = [result["img_path"], printable(result["pred_class"])], " > ".join(level_steps(result))
         if calibrated:
             cells += [printable(trusted_label(result)), trusted_confidence(result)]
-            cells += [f"{result['pred_unseen']:.2f}"] if unseen else []
-            steps += f" (threshold {result['pred_threshold']:.2f})" if result.get("pred_threshold") is not None else ""
-        others = ", ".join(f"{printable(leaf['name'])} {leaf['score']:.2f}" for leaf in result.get("pred_top", ())[1:])
-        yield line(cells, steps + f"; or {others}" * bool(others))
+            cells += [percent(result["pred_unseen"])] if unseen else []
+            steps += f" (threshold {percent(result['pred_threshold'])})"
+        if others := result.get("pred_top", ())[1:]:
+            steps += "; or " + ", ".join(f"{printable(leaf['name'])} {percent(leaf['score'])}" for leaf in others)
+        return [*cells, steps]
+
+    return table_lines(list(columns), map(row, results), text_columns=len(columns), widths=widths)
 
 
 def csv_lines(results: Iterable[Result], tree: Hierarchy, unseen: bool = False, top: int = 0) -> Iterator[str]:
@@ -68,20 +63,26 @@ def json_lines(results: Iterable[Result]) -> Iterator[str]:
         yield json.dumps({key: value for key, value in result.items() if key != "pred_scores"})
 
 
+def trusted_label(result: Result) -> str:
+    """The name of a calibrated model's answer. The root's own name would pass for a class."""
+    return result["pred_name"] if result["pred_path"] else WITHDRAWN
+
+
+def trusted_confidence(result: Result) -> str:
+    """The confidence in that answer. The root's is always 1, and would read as praise."""
+    return percent(result["pred_confidence"]) if result["pred_path"] else ""
+
+
+def level_steps(result: Result) -> list[str]:
+    """Each level's name and confidence, coarse to fine; a shallow leaf comes once."""
+    steps = {level["node"]: level for level in result["pred_levels"]}
+    return [f"{printable(step['name'])} {percent(step['confidence'])}" for step in steps.values()]
+
+
+def percent(share: float) -> str:
+    """As a person reads it."""
+    return f"{share:.0%}"
+
+
 def _width(names: Iterable[str], limit: int) -> int:
     return min(limit, max((cell_len(escaped(name)) for name in names), default=0))
-
-
-def csv_line(cells: Sequence[Any]) -> str:
-    """A row of text and numbers, in which no text can become a formula."""
-    line = io.StringIO()
-    # All text is quoted, since a spreadsheet may also split at semicolons.
-    writer = csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="")
-    writer.writerow(_inert(cell) if isinstance(cell, str) else round(cell, 6) for cell in cells)
-    return line.getvalue()
-
-
-def _inert(text: str) -> str:
-    """``text``, behind an apostrophe if it starts like a formula, even with a full-width sign."""
-    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(_FORMULA_STARTS)
-    return "'" * is_formula + escaped(text)

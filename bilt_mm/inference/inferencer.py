@@ -2,30 +2,31 @@
 
 import itertools
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.dataset import default_collate
-from mmengine.device import get_device
 from mmpretrain.apis import ImageClassificationInferencer
 from mmpretrain.structures import DataSample
 
-from bilt_mm.engine.checkpoints import Checkpoint
+from bilt_mm.calibration.checklist import Checklist
+from bilt_mm.calibration.data_samples import write_answers
+from bilt_mm.calibration.outputs import Outputs
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.engine.predictor import Predictor
+from bilt_mm.engine.tuning import usable_device
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy import ClassKey
-from bilt_mm.inference.console import tracked
+from bilt_mm.inference.answerer import Answerer, Result
 from bilt_mm.inference.drawing import Drawer
-from bilt_mm.inference.preprocessing import ImageSource, Preprocessing, UnreadableImageError
-from bilt_mm.inference.results import Result, ResultMaker
-from bilt_mm.inference.site import adapted, for_a_place, watched
-from bilt_mm.inference.sources import Inputs, list_images
+from bilt_mm.inference.preprocessing import SOURCE_TYPES, ImageSource, Preprocessing, UnreadableImageError
 from bilt_mm.inference.trained import load_trained
-from bilt_mm.models.fallback import Fallback
+from bilt_mm.messages import progress, warn
+from bilt_mm.photos.listing import describe_others, image_folders
 
+Inputs = ImageSource | Iterable[ImageSource]
 ErrorHandler = Callable[[UnreadableImageError], None]
 
 
@@ -37,12 +38,12 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         config: A config to use instead of the checkpoint's own. A model with modules of your own needs it.
         device: Where the model runs; by default on an accelerator, if there is one.
         confidence: Replaces the goal of a calibrated model, as ``target_accuracy`` and ``delta`` do.
-        only: A place's checklist of classes or groups. The answers keep to it.
+        only: A place's checklist of classes or groups, or its file. The answers keep to it.
         top: Give each result this many best leaves.
 
     Attributes:
         tree: The tree that the answers are given in.
-        calibration: The checkpoint's calibration; without one there is no trusted label.
+        calibration: The checkpoint's post-processor; without one there is no trusted label.
     """
 
     def __init__(
@@ -53,22 +54,19 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         confidence: float | None = None,
         target_accuracy: float | None = None,
         delta: float | None = None,
-        only: Sequence[ClassKey] | None = None,
+        only: Checklist | None = None,
         top: int = 0,
     ) -> None:
-        device = _usable(device or get_device())
+        device = usable_device(device)
         trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
-        if only is not None:
-            calibration = for_a_place(trained, "A checklist")
-            calibration.post_processor = calibration.post_processor.only(only)
-            Fallback.attach(trained.classifier, calibration)
-        self.tree, self.calibration = trained.tree, trained.calibration
-        self._trained, self._results_of = trained, ResultMaker(trained, top)
+        self.answerer = Answerer(trained.tree, trained.post_processor, trained.taxonomy, trained.ranking, only, top)
+        self.tree, self.calibration = trained.tree, self.answerer.post_processor
+        self._trained, self._device = trained, device.type
+        self._predictor = Predictor(trained.classifier, trained.decision)
         # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
         trained.classifier._config = None
         super().__init__(trained.classifier, pretrained=False, device=device, classes=self.tree.classes)
-        self._autocast = partial(trained.tuning.autocast, device.type)
-        trained.tuning.lay_out(trained.classifier)
+        trained.tuning.lay_out(trained.classifier, device.type)
 
     def __call__(
         self,
@@ -91,9 +89,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
                 error is raised.
             adapt: Take the images for those of one place, and correct the answers for its mix of classes.
         """
-        images = list_images(inputs)
-        predictions = self._predict(images, tracked(images, "Inference"), batch_size, show_dir, on_error, adapt)
-        return [sample if return_datasamples else result for sample, result in predictions]
+        return list(self._predict(inputs, batch_size, show_dir, on_error, adapt, return_datasamples))
 
     def stream(
         self,
@@ -104,24 +100,29 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         adapt: bool = False,
     ) -> Iterator[Result]:
         """The results of :meth:`__call__` as they come, holding only one batch in memory."""
-        images = list_images(inputs)
-        return (result for _, result in self._predict(images, images, batch_size, show_dir, on_error, adapt))
+        return self._predict(inputs, batch_size, show_dir, on_error, adapt, as_samples=False)
+
+    def outputs(self, inputs: Inputs, batch_size: int = 1) -> Iterator[Outputs]:
+        """The network's logits and decisions, batch by batch."""
+        return (
+            self._trained.reader(self._samples(batch)) for batch in self.preprocess(list_images(inputs), batch_size)
+        )
 
     def preprocess(self, inputs: Iterable[ImageSource], batch_size: int = 1) -> Iterator[dict[str, Any]]:
         """Batches for :meth:`forward`."""
         return (batch for _, batch in self._batches(inputs, batch_size, None))
 
-    @torch.no_grad()
     def forward(self, inputs: dict[str, Any], **options: Any) -> list[DataSample]:
-        """The model's samples for a batch, in the precision that it was tested in."""
-        with self._autocast():
-            return self.model.test_step(inputs)
+        """The model's samples for a batch, with their answers."""
+        samples = self._samples(inputs)
+        write_answers(samples, self.tree, self.answerer(self._trained.reader(samples))[1], bool(self.calibration))
+        return samples
 
     def postprocess(
         self, preds: list[DataSample], visualization: Any = None, return_datasamples: bool = False
     ) -> list[Any]:
         """The results of the samples that :meth:`forward` gave."""
-        return preds if return_datasamples else self._results_of(preds)
+        return preds if return_datasamples else self.answerer.results(*self.answerer(self._trained.reader(preds)))
 
     def visualize(
         self, ori_inputs: list[ImageSource], preds: list[DataSample], show_dir: str | os.PathLike[str]
@@ -133,32 +134,43 @@ class HierarchicalInferencer(ImageClassificationInferencer):
     def _init_pipeline(self, cfg: Any) -> Preprocessing:
         return self._trained.preprocessing
 
+    @torch.no_grad()
+    def _samples(self, batch: dict[str, Any]) -> list[DataSample]:
+        """In the precision that the model was tested in."""
+        with self._trained.tuning.autocast(self._device):
+            return self._predictor.test_step(batch)
+
     def _predict(
         self,
-        images: Sequence[ImageSource],
-        shown: Iterable[ImageSource],
+        inputs: Inputs,
         batch_size: int,
         show_dir: str | os.PathLike[str] | None,
         on_error: ErrorHandler | None,
         adapt: bool,
-    ) -> Iterator[tuple[DataSample, Result]]:
+        as_samples: bool,
+    ) -> Iterator[Any]:
         if batch_size < 1:
             raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
-        drawer = None if show_dir is None else Drawer(show_dir)
-        sources: deque[ImageSource] = deque()
+        images, drawer = list_images(inputs), None if show_dir is None else Drawer(show_dir)
+        # Adapting takes every batch before it answers the first.
+        waiting: deque[tuple[Sequence[ImageSource], list[DataSample]]] = deque()
 
-        def predicted() -> Iterator[list[DataSample]]:
-            for read, batch in self._batches(shown, batch_size, on_error):
-                sources.extend(read)
-                yield self.forward(batch)
+        def outputs() -> Iterator[Outputs]:
+            with progress("Predicting", len(images)) as advance:
+                for sources, batch in self._batches(images, batch_size, on_error):
+                    samples = self._samples(batch)
+                    waiting.append((sources, samples if as_samples else []))
+                    advance(len(samples))
+                    yield self._trained.reader(samples)
 
-        batches = adapted(predicted(), for_a_place(self._trained, "Adapting"), len(images)) if adapt else predicted()
-        for samples in watched(batches, self.calibration, adapt):
-            for sample, result in zip(samples, self.postprocess(samples), strict=True):
-                source = sources.popleft()
-                if drawer:
+        for decided, answers in self.answerer.answered(outputs(), len(images), adapt):
+            (sources, samples), results = waiting.popleft(), self.answerer.results(decided, answers)
+            if drawer:
+                for source, result in zip(sources, results, strict=True):
                     result["drawing"] = str(drawer.draw(self.pipeline.decode(source, "color"), result))
-                yield sample, result
+            if as_samples:
+                write_answers(samples, self.tree, answers, bool(self.calibration))
+            yield from samples if as_samples else results
 
     def _batches(
         self, images: Iterable[ImageSource], batch_size: int, on_error: ErrorHandler | None
@@ -191,9 +203,20 @@ def load(checkpoint: str | os.PathLike[str], **options: Any) -> HierarchicalInfe
     return HierarchicalInferencer(checkpoint, **options)
 
 
-def _usable(device: str | torch.device) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"The device {str(device)!r} cannot be used ({reason}). Try cpu.") from error
+def list_images(inputs: Inputs) -> list[ImageSource]:
+    """The files and arrays as given, and each folder's images at any depth, in sorted order."""
+    images: list[ImageSource] = []
+    is_one = isinstance(inputs, SOURCE_TYPES) and getattr(inputs, "ndim", 0) != 4
+    sources: Any = [inputs] if is_one or not isinstance(inputs, Iterable) else inputs
+    for source in sources:
+        if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+            images.append(source)
+            continue
+        others: Counter[str] = Counter()
+        found = [str(file) for _, files in image_folders(Path(source), others=others) for file in files]
+        if others:
+            warn(f"{source}: {describe_others(others)}")
+        if not found:
+            warn(f"{source} holds no images.")
+        images += found
+    return images

@@ -13,12 +13,10 @@ from mmpretrain.registry import TRANSFORMS
 from PIL import Image
 from torch import Tensor
 
+from bilt_mm.config_sections import sections, type_name
 from bilt_mm.datasets.loading import decoded
-from bilt_mm.engine.lookup import sections, type_name
 from bilt_mm.errors import InputError
 from bilt_mm.photos.decoding import pixels_of
-
-__all__ = ["LOADER", "ImageSource", "Preprocessing", "UnreadableImageError", "converted", "type_name"]
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image | Tensor | bytes
 SOURCE_TYPES = (str, os.PathLike, np.ndarray, Image.Image, Tensor, bytes)

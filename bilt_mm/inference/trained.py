@@ -3,38 +3,34 @@
 import copy
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-import torch
 from mmengine.registry import DefaultScope
 from mmpretrain.models import BaseClassifier
 from mmpretrain.registry import MODELS, TRANSFORMS
 from torch import Tensor
 
-from bilt_mm.calibration.answering import Answerer, softmax_sums
-from bilt_mm.calibration.stored import CALIBRATE_COMMAND, LOGITS_KEY, Calibration
-from bilt_mm.engine.checkpoints import Checkpoint, tree_change
-from bilt_mm.engine.config_text import NAME_A_CONFIG, is_plain
-from bilt_mm.engine.configs import load_config, pipeline_of
-from bilt_mm.engine.fallback_setup import apply_config, changes_since
-from bilt_mm.engine.lookup import sections
-from bilt_mm.engine.rebuilding import for_inference, rebuilt_classifier
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.data_samples import SampleReader
+from bilt_mm.calibration.decider import Ranking
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.rebuilding import for_inference, rebuilt_classifier
+from bilt_mm.checkpoints.records import CALIBRATE_COMMAND, SCORES_KEY
+from bilt_mm.checkpoints.stored_config import NAME_A_CONFIG, is_plain, require_harmless
+from bilt_mm.config_sections import sections, tree_specs
+from bilt_mm.engine.configs import load_config, pipeline_of, warn_of_changed_tree
+from bilt_mm.engine.decision import Decision
+from bilt_mm.engine.post_processor_config import apply_config, changes_since
 from bilt_mm.engine.tuning import Tuning
-from bilt_mm.engine.vetting import vet
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.spec import spec_file
-from bilt_mm.inference.console import warn
 from bilt_mm.inference.preprocessing import Preprocessing
-from bilt_mm.models.decision import Decision
-from bilt_mm.models.fallback import Fallback, calibration_of
+from bilt_mm.messages import warn
+from bilt_mm.models.heads.level_head import LevelHead
 
-NOT_CALIBRATED = (
-    "The model is not calibrated, so there is no trusted label, and the confidences are plain sums of its "
-    f"softmax. {CALIBRATE_COMMAND} writes a checkpoint that has both."
-)
 # In the order in which a run takes its tree from them.
 _TREE_PARTS = (
     *("model", "post_processor", "test_evaluator", "val_evaluator"),
@@ -47,22 +43,41 @@ class TrainedModel:
     """A classifier in evaluation mode on the CPU, with all that it takes to use it.
 
     Attributes:
-        classifier: Its predictions carry ``pred_logits`` and, if it is calibrated, the trusted answer.
+        classifier: The network.
         preprocessing: Makes its inputs.
-        tree: The tree that answers are given in.
-        output_leaves: The leaf of each of its outputs, or −1 for none.
-        calibration: Its calibration, if any.
+        reader: Reads its samples in the tree that answers are given in.
+        taxonomy: The larger tree that this was cut from.
+        post_processor: Its calibration, if any.
         decision: The rules by which it ranks, if its config has a ``decision_rule``.
         tuning: How it ran when it was tested.
     """
 
     classifier: BaseClassifier
     preprocessing: Preprocessing
-    tree: Hierarchy
-    output_leaves: Tensor
-    calibration: Calibration | None
+    reader: SampleReader
+    taxonomy: Hierarchy | None
+    post_processor: PostProcessor | None
     decision: Decision | None
-    tuning: Tuning = field(default_factory=Tuning)
+    tuning: Tuning
+
+    @property
+    def tree(self) -> Hierarchy:
+        return self.reader.tree
+
+    @property
+    def ranking(self) -> Ranking | None:
+        """How it ranks any logits, unless that is by the logits themselves, or needs the pictures."""
+        head: Any = getattr(self.classifier, "head", None)
+        decision = self.decision
+        if decision.needs_images if decision else not isinstance(head, LevelHead):
+            return None
+
+        def ranking(logits: Tensor) -> Tensor:
+            own = logits.to(next(self.classifier.parameters()).device)
+            scores = decision.to(own.device).leaf_scores(own.softmax(dim=1)) if decision else head.rank(own)[1]
+            return scores.detach().to(logits.device)
+
+        return ranking
 
 
 def load_trained(
@@ -72,16 +87,16 @@ def load_trained(
 ) -> TrainedModel:
     """The model in a checkpoint. Arguments as for :class:`HierarchicalInferencer`."""
     stored, trusted = Checkpoint.read(checkpoint, local=True), config is not None
-    if LOGITS_KEY in stored.content["state_dict"]:
-        raise CheckpointError(f"{stored.path} was made for saved logits, and holds no network that could see pictures.")
+    if SCORES_KEY in stored.state_dict:
+        raise CheckpointError(f"{stored.path} was made for saved scores, and holds no network that could see pictures.")
     outputs = stored.outputs
     cfg: Any = stored.config if config is None else load_config(config)
-    specs = [s["hierarchy"] for s in sections([cfg.get(part) for part in _TREE_PARTS]) if s.get("hierarchy")]
+    specs = tree_specs([cfg.get(part) for part in _TREE_PARTS])
     if outputs.tree is None and trusted and specs:
         tree = as_hierarchy(specs[0])
         outputs = Labels(outputs.names, tree=tree, nodes=outputs.leaves_in(tree))
-    elif outputs.tree is not None and specs:
-        _report_change(specs[0], outputs.tree)
+    elif outputs.tree is not None and specs and is_plain(specs[0]) and os.path.exists(spec_file(specs[0]) or ""):
+        warn_of_changed_tree(specs[0], outputs.tree)
     if outputs.tree is None:
         raise CheckpointError(
             f"{stored.path} holds no tree. `bilt-mm calibrate CONFIG CHECKPOINT --tree FILE` adds one."
@@ -89,24 +104,24 @@ def load_trained(
 
     classifier = rebuilt_classifier(stored, cfg, outputs.tree, trusted)
     preprocessing = _preprocessing(cfg, outputs.tree, trusted)
-    calibration = calibration_of(classifier)
-    fallback = Fallback.attach(classifier, calibration)
-    fallback.verify(classifier)
-    _apply_goal(calibration, {key: value for key, value in goal.items() if value is not None})
+    post = None
+    goal = {key: value for key, value in goal.items() if value is not None}
+    if calibration := stored.calibration:
+        calibration.require_weights_of(classifier)
+        apply_config(post := calibration.post_processor, goal)
+        for change in changes_since(calibration, stored.meta.get("cfg"), cfg, tta=False):
+            warn(change)
+    elif goal:
+        raise CalibrationError(
+            f"{' and '.join(goal)} can only be set for a calibrated model. Run {CALIBRATE_COMMAND}, and use "
+            "the checkpoint it writes."
+        )
     decision = None
     if cfg.get("decision_rule"):
-        rules = cfg["decision_rule"] if trusted else _vetted_rules(copy.deepcopy(cfg["decision_rule"]))
-        decision = Decision(rules, outputs.tree, outputs).attach(classifier)
-    if calibration is not None:
-        for change in changes_since(calibration, (stored.content.get("meta") or {}).get("cfg"), cfg, tta=False):
-            warn(change)
-    if fallback.answerer is None:
-        sums = softmax_sums(outputs.tree)
-        leaves = torch.tensor(list(outputs.nodes))
-        fallback.answerer = Answerer(
-            outputs.tree, leaves, lambda *inputs: sums.to(inputs[0].device).answers(*inputs), False
-        )
-    return TrainedModel(classifier, preprocessing, *fallback.answerer[:2], calibration, decision, Tuning.of(cfg))
+        rules = cfg["decision_rule"] if trusted else _harmless_rules(copy.deepcopy(cfg["decision_rule"]))
+        decision = Decision(rules, outputs.tree, outputs, classifier)
+    reader = SampleReader(outputs.tree, outputs)
+    return TrainedModel(classifier, preprocessing, reader, stored.taxonomy, post, decision, Tuning.of(cfg))
 
 
 def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
@@ -115,7 +130,7 @@ def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
         raise CheckpointError(f"The model's config lacks a test or val data set. {NAME_A_CONFIG}")
     pipeline = for_inference(pipeline_of(loader["dataset"]), tree)
     if not trusted:
-        vet(pipeline, TRANSFORMS)
+        require_harmless(pipeline, TRANSFORMS)
     normalisation = cfg["model"].get("data_preprocessor", cfg.get("data_preprocessor"))
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         try:
@@ -124,24 +139,8 @@ def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
             raise InputError(f"The model cannot be built from its config: {error}") from error
 
 
-def _vetted_rules(rules: Any) -> Any:
-    vet(rules, MODELS)
+def _harmless_rules(rules: Any) -> Any:
+    require_harmless(rules, MODELS)
     if any("checkpoint" in rule for rule in sections(rules)):
         raise CheckpointError(f"The model's decision rule reads a second checkpoint. {NAME_A_CONFIG}")
     return rules
-
-
-def _apply_goal(calibration: Calibration | None, goal: dict[str, float]) -> None:
-    if calibration is not None:
-        apply_config(calibration.post_processor, goal)
-    elif goal:
-        raise CalibrationError(
-            f"{' and '.join(goal)} can only be set for a calibrated model. Run {CALIBRATE_COMMAND}, and use "
-            "the checkpoint it writes."
-        )
-
-
-def _report_change(spec: Any, stored: Hierarchy) -> None:
-    file = spec_file(spec) if is_plain(spec) else None
-    if file is not None and os.path.exists(file) and (change := tree_change(spec, stored)):
-        warn(change)

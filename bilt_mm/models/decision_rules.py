@@ -5,13 +5,13 @@ that another rule may follow.
 """
 
 import os
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from mmpretrain.registry import MODELS
 from torch import Tensor, nn
 
+from bilt_mm.checkpoints import Checkpoint, rebuilt_classifier
 from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.functional.distance import distance_product, sum_up
 from bilt_mm.hierarchy import Hierarchy
@@ -19,13 +19,8 @@ from bilt_mm.models.baselines import ParentsHead
 
 
 class DecisionRule(nn.Module):
-    """A rule on one tree. ``forward(probabilities, images)`` also gets the classifier's normalised input.
+    """A rule on one tree. ``forward(probabilities, images)`` also gets the classifier's normalised input."""
 
-    Attributes:
-        network_of: Hands a rule the classifier in a checkpoint. The engine, which reads checkpoints, provides it.
-    """
-
-    network_of: ClassVar[Callable[[str | os.PathLike[str]], Any]]
     gives_probabilities: ClassVar[bool] = True
     needs_images: ClassVar[bool] = False
     parents: Tensor
@@ -91,7 +86,8 @@ class HiERule(DecisionRule):
         super().__init__(hierarchy)
         if not os.path.exists(checkpoint):
             raise CheckpointError(f"HiE's second network, {checkpoint}, is missing. Train {config or 'it'} first.")
-        self.network = DecisionRule.network_of(checkpoint)
+        stored = Checkpoint.read(checkpoint, local=True)
+        self.network = rebuilt_classifier(stored, stored.config, stored.outputs.tree, trusted=False)
         if not isinstance(getattr(self.network, "head", None), ParentsHead):
             raise CheckpointError(f"HiE's second network, {checkpoint}, must have a ParentsHead.")
         if difference := hierarchy.difference(self.network.head.hierarchy):

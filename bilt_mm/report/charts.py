@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bilt_mm.report.pictures import data_uri
+from bilt_mm.report.thumbnails import data_uri
 
 _INK, _GREY, _RULE, _BLUE, _ORANGE = "#1d2733", "#66717e", "#e3e7ec", "#2563a8", "#d9730d"
 _SERIES = {

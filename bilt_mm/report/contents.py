@@ -1,32 +1,23 @@
-"""A report's contents, as plain data. docs/report.md describes the keys."""
+"""A report's contents, as plain data. The manual describes the keys."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from bilt_mm.functional.lca import lca_scores, recall_scores
-from bilt_mm.report.confusion import confusion_matrices, frequent_confusions
+from bilt_mm.calibration.outcomes import Outcomes
 from bilt_mm.report.delta import learned_delta
-from bilt_mm.report.mistakes import mistake_bars, worst_mistakes
-from bilt_mm.report.nodes import node_table
-from bilt_mm.report.outcomes import Outcome, Outcomes
-from bilt_mm.report.promise import promise_by_part, unseen_classes
-from bilt_mm.report.recall import class_recall
-from bilt_mm.report.trust import trusted_answers
+from bilt_mm.report.mistakes import confusion_matrices, frequent_confusions, mistake_bars, worst_mistakes
+from bilt_mm.report.nodes import class_recall, node_table
+from bilt_mm.report.trust import promise_by_part, trusted_answers, unseen_classes
 
 
 def report_contents(
-    outcomes: Outcomes,
-    topk: Sequence[int],
-    head: nn.Module | None,
-    class_sizes: Tensor | None = None,
-    unseen: Sequence[Outcome] = (),
+    outcomes: Outcomes, topk: Sequence[int], head: nn.Module | None, class_sizes: Tensor | None = None
 ) -> dict[str, Any]:
-    """Every part of the report; one that does not apply is None or empty. ``unseen`` may hold unseen classes."""
+    """Every part of the report; one that does not apply is None or empty."""
     tree = outcomes.tree
-    metrics = lca_scores(tree.level_labels, outcomes.ranked, outcomes.truths, topk)
-    metrics |= recall_scores(outcomes.predictions, outcomes.truths, tree.num_classes, class_sizes)
+    metrics = outcomes.lca_figures(topk, class_sizes)
     counted = (tree.level_labels[outcomes.truths] >= 0).sum(dim=0).tolist()
     levels = zip(tree.level_names, tree.level_sizes, counted, strict=True)
     return {
@@ -45,5 +36,5 @@ def report_contents(
         "worst": worst_mistakes(outcomes),
         "fallback": trusted_answers(outcomes),
         "promise": promise_by_part(outcomes),
-        "unseen": unseen_classes(tree, unseen),
+        "unseen": unseen_classes(outcomes),
     }

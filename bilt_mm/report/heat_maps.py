@@ -9,7 +9,7 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, to_hex
 from PIL import Image
 
 from bilt_mm.report.axis import MAX_CELLS
-from bilt_mm.report.pictures import encoded
+from bilt_mm.report.thumbnails import encoded
 
 _SHARES = LinearSegmentedColormap.from_list("shares", ["#d3e3f3", "#6ba3d6", "#2563a8", "#0d2c54"])
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#8f3f06", "#eda55d", "#fafafa", "#6ba3d6", "#123f75"])

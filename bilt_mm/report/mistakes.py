@@ -1,15 +1,17 @@
-"""How far the mistakes go, and which are the worst."""
+"""Which classes are taken for which, how far the mistakes go, and which are the worst."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from bilt_mm.calibration.outcomes import Outcomes
 from bilt_mm.functional.distance import pair_distances
-from bilt_mm.report.outcomes import Outcomes
+from bilt_mm.report.axis import MAX_CELLS, Axis
 
-_GROUP_BARS = 12
+_COARSE_MATRICES, _PAIRS, _GROUP_BARS = 3, 10, 12
 _WORST, _WORST_PER_PAIR = 24, 2
 
 
@@ -56,7 +58,7 @@ def worst_mistakes(outcomes: Outcomes) -> list[dict[str, Any]]:
             worst.append(
                 {
                     "index": index,
-                    "file": row.source.path,
+                    "file": row.file,
                     "truth": tree.path(row.truth),
                     "prediction": tree.path(row.ranked[0]),
                     "probability": row.probability,
@@ -67,3 +69,38 @@ def worst_mistakes(outcomes: Outcomes) -> list[dict[str, Any]]:
         if len(worst) == _WORST:
             break
     return worst
+
+
+def confusion_matrices(outcomes: Outcomes) -> list[dict[str, Any]]:
+    """Those of the leaves and of the finest levels above them that fit unbinned, fine to coarse."""
+    tree = outcomes.tree
+    # Levels of one size have the same classes.
+    level_of_size = {size: level for level, size in enumerate(tree.level_sizes, start=1)}
+    coarse = [h for size, h in level_of_size.items() if 1 < size <= MAX_CELLS and h < tree.depth]
+    matrices = (_matrix(outcomes, level) for level in [tree.depth, *coarse[::-1][:_COARSE_MATRICES]])
+    return [matrix for matrix in matrices if matrix["counts"]]
+
+
+def frequent_confusions(outcomes: Outcomes) -> list[dict[str, Any]]:
+    """The most frequent pairs of a true leaf and a wrongly predicted one."""
+    tree, wrong = outcomes.tree, outcomes.has_leaf & (outcomes.distances > 0)
+    pairs = Counter(zip(outcomes.truths[wrong].tolist(), outcomes.predictions[wrong].tolist(), strict=True))
+    return [
+        {
+            "truth": tree.path(truth),
+            "prediction": tree.path(prediction),
+            "images": images,
+            "distance": int(pair_distances(tree.level_labels, *torch.tensor([truth, prediction]))),
+        }
+        for (truth, prediction), images in pairs.most_common(_PAIRS)
+    ]
+
+
+def _matrix(outcomes: Outcomes, level: int) -> dict[str, Any]:
+    axis, labels = Axis(outcomes.tree, level), outcomes.tree.level_labels[:, level - 1]
+    truths, predictions = labels[outcomes.truths], labels[outcomes.predictions]
+    known = truths >= 0
+    flat = axis.cells[truths[known]] * axis.size + axis.cells[predictions[known]]
+    cells, counts = flat.unique(return_counts=True)
+    triples = torch.column_stack([cells // axis.size, cells % axis.size, counts])
+    return {"axis": axis.describe(), "counts": triples.tolist()}

@@ -15,7 +15,7 @@ from bilt_mm.photos.class_folders import BY_FOLDER
 from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import label_cell
 from bilt_mm.report.page import templates
-from bilt_mm.report.pictures import encoded
+from bilt_mm.report.thumbnails import encoded
 from bilt_mm.review.reviewing import Review
 from bilt_mm.tables import write_csv
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from bilt_mm.calibration.saved_scores import ScoresFile
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.messages import tell
@@ -11,7 +12,7 @@ from bilt_mm.photos.labelling import NoLabelsError, PhotoOptions, read_photos
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.picture_index import PictureIndex
 from bilt_mm.review.cross_validation import by_cross_validation
-from bilt_mm.review.model_scores import ScoringModel, by_saved_scores, is_saved_scores
+from bilt_mm.review.model_scores import ScoringModel, by_saved_scores
 from bilt_mm.review.priorities import Priorities
 
 MAX_PICTURES = 1_000_000
@@ -39,15 +40,14 @@ class Review:
         return any(self.manifest.labels)
 
 
-def review(
-    options: PhotoOptions, checkpoint: str | None, unlabelled: bool, backbone: str, image_size: int, classes: str | None
-) -> Review:
-    """Rank the labels or, where there are none, the pictures. The arguments are the flags of ``review``."""
-    if len(options.photos) == 1 and is_saved_scores(options.photos[0]):
-        manifest, tree, priorities = by_saved_scores(options, checkpoint, classes)
-        _require_few(manifest)
-        return Review(manifest, tree, priorities, [])
+def review_scores(file: ScoresFile, options: PhotoOptions, calibration: str | None) -> Review:
+    """Rank the rows of a file of saved scores."""
+    manifest, tree, priorities = by_saved_scores(file, options, calibration)
+    return Review(_require_few(manifest), tree, priorities, [])
 
+
+def review(options: PhotoOptions, checkpoint: str | None, unlabelled: bool, backbone: str, image_size: int) -> Review:
+    """Rank the labels or, where there are none, the pictures. The arguments are the flags of ``review``."""
     roots = [Path(root).expanduser() for root in options.photos]
     model = ScoringModel(checkpoint) if checkpoint else None
     try:

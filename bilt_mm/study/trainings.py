@@ -14,10 +14,10 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
-from bilt_mm.apis.running import build_runner, build_test_runner
-from bilt_mm.engine.checkpoints import find_checkpoint
+from bilt_mm.checkpoints import find_checkpoint
+from bilt_mm.config_sections import sections
+from bilt_mm.engine.building import build_runner, build_test_runner
 from bilt_mm.engine.image_record import ALLOW_KEY
-from bilt_mm.engine.lookup import sections
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.spec import as_hierarchy, spec_file
 from bilt_mm.study.record_files import read_record, write_record

@@ -15,11 +15,11 @@ from projects import HUES, PATHS, config, evaluate, flat_head, log_of, saved, tr
 
 from bilt_mm import GeneralizedLogitPostProcessor, Hierarchy
 from bilt_mm.apis import build_test_runner, calibrate
-from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
+from bilt_mm.checkpoints.records import CALIBRATION_KEY, Calibration
 from bilt_mm.cli import main
+from bilt_mm.engine.predictor import average_logits
 from bilt_mm.errors import CalibrationError, InputError
 from bilt_mm.models.decision_rules import DecisionRule
-from bilt_mm.models.fallback import average_logits
 
 TREE = Hierarchy.from_paths(PATHS)
 
@@ -104,12 +104,11 @@ def test_the_goal_changes_without_fitting_again(project, tmp_path):
     assert 200 == depths[0] > depths[1] > depths[2]
 
 
-def test_the_stock_inferencer_gives_the_answers_too(project, tmp_path):
+def test_the_stock_inferencer_takes_a_calibrated_checkpoint(project, tmp_path):
     samples = predictions(project, tmp_path)[::10]
-    results = ImageClassificationInferencer(project[1], project[4])(
-        [s["img_path"] for s in samples], return_datasamples=True
-    )
-    assert [result.pred_path for result in results] == [sample["pred_path"] for sample in samples]
+    results = ImageClassificationInferencer(project[1], project[4])([sample["img_path"] for sample in samples])
+    for result, sample in zip(results, samples, strict=True):
+        np.testing.assert_allclose(result["pred_scores"], sample["pred_score"], atol=1e-5)
 
 
 def test_with_tta_the_answer_comes_from_the_averaged_views(project, tmp_path):

@@ -7,9 +7,16 @@ import pytest
 import torch
 from trees import random_tree
 
-from bilt_mm import GeneralizedLogitPostProcessor, PostProcessor, fallback_metrics, lca_metrics
-from bilt_mm.calibration.costs import cost_table
-from bilt_mm.calibration.seen import Seen
+from bilt_mm import (
+    GeneralizedLogitPostProcessor,
+    Hierarchy,
+    PostProcessor,
+    SoftmaxClimbingPostProcessor,
+    fallback_metrics,
+    lca_metrics,
+)
+from bilt_mm.calibration.comparison import cost_table
+from bilt_mm.calibration.kept_samples import KeptSamples
 from bilt_mm.errors import InputError
 
 TREE = random_tree(3)
@@ -53,10 +60,29 @@ def test_names_that_do_not_fit_are_refused(classes, message):
         GeneralizedLogitPostProcessor(TREE).fit(*samples(), classes=classes)
 
 
-def test_probabilities_do_not_pass_for_logits():
+@pytest.mark.parametrize("total", [1, 100], ids=["probabilities", "percentages"])
+def test_probabilities_give_the_answers_of_their_logits(total):
+    (logits, labels), (new, _) = samples(), samples(200)
+    shares, new_shares = (total * torch.tensor(values).softmax(dim=1) for values in (logits, new))
+    on_logits, on_shares = (GeneralizedLogitPostProcessor(TREE).fit(values, labels) for values in (logits, shares))
+    expected = on_logits.predict(new).node
+    assert torch.equal(on_logits.predict(new_shares).node, expected)
+    assert torch.equal(on_shares.predict(new).node, expected)
+
+
+def test_scores_of_no_clear_kind_are_refused_until_it_is_named():
     logits, labels = samples()
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        GeneralizedLogitPostProcessor(TREE).fit(torch.tensor(logits).softmax(dim=1), labels)
+    cosines = torch.tensor(logits).sigmoid()
+    with pytest.raises(InputError, match="Give score_kind=logits"):
+        GeneralizedLogitPostProcessor(TREE).fit(cosines, labels)
+    post = GeneralizedLogitPostProcessor(TREE).fit(cosines, labels, score_kind="logits")
+    torch.testing.assert_close(post.seen.logits(12), cosines.float())
+
+
+def test_a_group_that_holds_every_class_is_no_answer():
+    tree = Hierarchy.from_paths([("butterflies", "monarch"), ("butterflies", "viceroy")])
+    post = SoftmaxClimbingPostProcessor(tree, confidence=0.9).fit([[5.0, -5], [-5, 5]], [0, 1])
+    assert post.predict([[5.0, -5], [-1, -1]]).node.tolist() == [0, tree.root]
 
 
 def test_the_metrics_are_the_plain_ones_in_any_order_of_columns():
@@ -82,7 +108,7 @@ def test_inner_labels_are_kept_though_they_are_not_fitted_on():
 
 def test_of_many_classes_the_highest_logits_and_the_total_are_kept():
     logits = 3 * torch.randn(5, 5000, generator=torch.Generator().manual_seed(0))
-    seen = Seen.of(logits, torch.zeros(5).long(), logits.argmax(dim=1), torch.full((5,), -1))
+    seen = KeptSamples.of(logits, torch.zeros(5).long(), logits.argmax(dim=1), torch.full((5,), -1))
     assert seen.values.shape == (5, 64)
     torch.testing.assert_close(seen.logits(5000).log_softmax(dim=1).topk(64), logits.log_softmax(dim=1).topk(64))
 

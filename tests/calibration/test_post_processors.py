@@ -20,6 +20,7 @@ from bilt_mm.calibration import (
     base,
     comparison,
 )
+from bilt_mm.calibration.outputs import Outputs
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.fallback_scores import fallback_scores, is_correct, specificities
 
@@ -152,7 +153,7 @@ def test_degenerate_trees(name, paths):
     logits, labels = samples(tree, 60)
     answers = METHODS[name](tree, target_accuracy=0.9).fit(logits, labels).predict(logits)
     assert ((answers.path_confidence >= 0) & (answers.path_confidence <= 1)).all()
-    assert not any(tree.parents[:-1].count(node) == 1 for node in answers.node.tolist())
+    assert not any(tree.parents[:-1].count(node) == 1 for node in answers.node.tolist() if node != tree.root)
     assert is_correct(tree, answers.node, labels).float().mean() > 0.7
 
 
@@ -353,7 +354,8 @@ def test_the_slides_estimator_is_a_logistic_regression_per_leaf_and_ring():
 
 def test_the_table_has_every_method_and_goal():
     calib, test = samples(TREE, 200), samples(TREE, 200, seed=1)
-    header, _, *rows = (line.split(" | ") for line in comparison.comparison_table(TREE, *calib, *test).split("\n"))
+    sets = (Outputs(TREE, logits, labels=labels, unseen=[None] * 200) for logits, labels in (calib, test))
+    header, _, *rows = (line.split(" | ") for line in comparison.comparison_table(*sets).split("\n"))
     assert len(rows) == 1 + 2 * 4 + 2 * 5
     cells = {(row[0][2:], row[1]): row[header.index("accuracy")] for row in rows}
     assert cells["flat classifier", ""] == f"{(test[0].argmax(1) == test[1]).float().mean():.3f}"

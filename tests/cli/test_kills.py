@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 from projects import HUES, PATHS, config, saved, weights, write_images
 
+from bilt_mm.checkpoints import find_checkpoint
 from bilt_mm.cli import main
-from bilt_mm.engine.checkpoints import find_checkpoint
 from bilt_mm.files import UNFINISHED
 
 READERS = {

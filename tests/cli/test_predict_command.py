@@ -32,7 +32,7 @@ def test_the_formats_agree_with_the_inferencer(models, predict):
     expected = HierarchicalInferencer(models.checkpoints["exact_calibrated"])(models.photos, batch_size=32)
     status, out, err = predict(models.photos, "--format", "jsonl")
     assert status == 0
-    assert "42/42" in err
+    assert "reaches 80%" in err
     for line, result in zip(out.splitlines(), expected, strict=True):
         assert json.loads(line) == {key: value for key, value in result.items() if key != "pred_scores"}
 

@@ -1,5 +1,6 @@
 """What a person sees, and what a script does."""
 
+import re
 import sys
 
 import pytest
@@ -23,7 +24,8 @@ def outputs(commands, capsys, *flags):
     found = []
     for command in commands:
         assert main([*command, *flags]) == 0
-        found.append(capsys.readouterr().out)
+        out, err = capsys.readouterr()
+        found.append(err + out)
     return found
 
 
@@ -34,9 +36,9 @@ def test_a_terminal_gets_a_few_plain_lines_and_the_file_gets_the_log(commands, t
     assert [line.split(":")[0] for line in training.splitlines() if "loss" in line] == [
         f"Epoch {n}/4" for n in (1, 2, 3, 4)
     ]
-    assert "Warning: Left out 1 picture(s)" in training
+    assert "Warning: Left out 1 picture" in training
     assert "95% right (chosen)" in calibrating
-    assert "The best class is right for        100.0%" in testing
+    assert re.search(r"The best class is right for +100.0%", testing)
     assert sum(len(out.splitlines()) for out in (training, calibrating, testing)) < 30
     assert any("Epoch(val) [4]" in log.read_text() for log in tmp_path.glob("run/*/*.log"))
     assert "Epoch(test)" in outputs(commands[2:], capsys, "--verbose")[0]

@@ -15,10 +15,10 @@ from mmpretrain.registry import MODELS
 from trees import plain_distance
 
 from bilt_mm.apis import build_runner, build_test_runner, calibrate, load_config
-from bilt_mm.engine import HierarchyHook
-from bilt_mm.engine.checkpoints import find_checkpoint
+from bilt_mm.checkpoints import find_checkpoint
+from bilt_mm.config_sections import sections
 from bilt_mm.engine.configs import shipped_configs
-from bilt_mm.engine.lookup import sections
+from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.models import WideResNet
 
 NAMES = sorted(
@@ -128,8 +128,9 @@ def test_it_trains_and_tests(data, trained, tmp_path, monkeypatch, name):
         checkpoint = calibrate(cfg, checkpoint)
     runner = build_test_runner(cfg, checkpoint)
     runner.register_hook(answers := Answers())
-    metrics, hook = runner.test(), HierarchyHook.of(runner)
-    labels, outputs = hook.meanings(runner.test_dataloader.dataset)
+    metrics, hook = runner.test(), runner.tree_hook
+    dataset = runner.test_dataloader.dataset
+    labels, outputs = Labels.of_dataset(dataset), hook.outputs_for(dataset)
     truths, leaves = labels.nodes_in(hook.tree), outputs.leaves_in(hook.tree)
     pairs = [(hook.tree.path(truths[y]), hook.tree.path(leaves[answer])) for y, answer in answers.pairs(len(leaves))]
     assert metrics["lca/hier_dist@1"] == pytest.approx(fmean(plain_distance(*pair, hook.tree.depth) for pair in pairs))

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 import second_device
 import torch
+from mmengine.hooks import Hook
 from mmpretrain.structures import DataSample
 from projects import HEADS, HUES, PATHS, config, saved, train, write_images
 from trees import random_tree
@@ -60,13 +61,21 @@ def counted_waits():
     waits += [f"{each.filename}:{each.lineno}" for each in caught if "synchroniz" in str(each.message)]
 
 
+class WaitsOfAStep(Hook):
+    def before_test_iter(self, runner, batch_idx, data_batch=None):
+        self.before = len(second_device.waits)
+
+    def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.waits = len(second_device.waits) - self.before
+
+
 def batch(device):
     generator = torch.Generator().manual_seed(0)
     features, labels = torch.randn(16, 8, generator=generator), torch.randint(12, (16, 1), generator=generator)
     return (features.to(device),), [DataSample().set_gt_label(label) for label in labels.to(device)]
 
 
-@pytest.mark.parametrize(("number", "head"), enumerate(HEADS), ids=list(HEADS))
+@pytest.mark.parametrize(("number", "head"), list(enumerate(HEADS)), ids=list(HEADS))
 def test_the_workflow_gives_the_answers_of_the_cpu(photos, tmp_path, number, head):
     cfg = config(photos, TREE, HEADS[head], epochs=1, work_dir=str(tmp_path))
     cfg.post_processor = dict(POST_PROCESSORS[number % len(POST_PROCESSORS)], target_accuracy=0.7)
@@ -137,10 +146,9 @@ def test_a_training_step_waits_once_and_a_test_step_no_more_for_a_larger_batch(p
     for size in (2, 8):
         cfg.test_dataloader.batch_size = size
         runner = build_test_runner(cfg, model)
+        runner.register_hook(step := WaitsOfAStep())
         runner.test()
-        with counted_waits() as waits:
-            runner.test_loop.run_iter(0, next(iter(runner.test_dataloader)))
-        counts.append(len(waits))
+        counts.append(step.waits)
     assert counts[0] == counts[1] > 0
 
 

@@ -16,7 +16,7 @@ from mmengine.config import Config
 from projects import HUES, PATHS, config, evaluate, saved, train, weights, write_images
 
 from bilt_mm.apis import calibrate
-from bilt_mm.calibration.stored import CALIBRATION_KEY, Calibration
+from bilt_mm.checkpoints.records import CALIBRATION_KEY, Calibration
 from bilt_mm.cli import main
 
 TOOLS = Path(__file__).parents[2] / "tools"

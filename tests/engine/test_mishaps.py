@@ -13,8 +13,8 @@ from projects import HUES, PATHS, config, evaluate, flat_head, log_of, saved, tr
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_runner, build_test_runner, calibrate, load_config
+from bilt_mm.checkpoints import find_checkpoint
 from bilt_mm.cli import main
-from bilt_mm.engine.checkpoints import find_checkpoint
 from bilt_mm.errors import CalibrationError, CheckpointError, ClassMatchError, InputError
 from bilt_mm.hierarchy.labels import Labels
 

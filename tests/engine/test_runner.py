@@ -32,7 +32,6 @@ from projects import (
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_runner, build_test_runner
 from bilt_mm.cli import main
-from bilt_mm.engine import HierarchyHook
 from bilt_mm.errors import CheckpointError, ClassMatchError, InputError
 
 TREE = dict(paths=PATHS)
@@ -110,7 +109,7 @@ class TestLabelsAreMatchedByName:
 
     def test_a_run_without_a_tree_is_left_alone(self, root):
         cfg = config(root, None, flat_head(), val_evaluator=dict(type="Accuracy"), test_evaluator=dict(type="Accuracy"))
-        assert not any(isinstance(hook, HierarchyHook) for hook in Runner.from_cfg(cfg).hooks)
+        assert type(Runner.from_cfg(cfg)) is Runner
 
 
 def test_a_tree_far_larger_than_the_data(root):
@@ -317,9 +316,9 @@ def test_the_checkpoint_carries_its_tree(root, head, capsys):
         runner.test()
         assert "not the one the checkpoint was trained with" in log_of(runner)
     capsys.readouterr()
-    runner = build_test_runner(cfg, checkpoint, stored_tree=True)
+    with pytest.warns(UserWarning, match="has changed"):
+        runner = build_test_runner(cfg, checkpoint, stored_tree=True)
     assert runner.test()["lca/accuracy"] == 100
-    assert "has changed" in log_of(runner)
     assert runner.test_evaluator.metrics[0].hierarchy == Hierarchy.from_paths(PATHS)
     (root / "tree.txt").unlink()
     assert evaluate(cfg, checkpoint)["lca/accuracy"] == 100

@@ -32,9 +32,9 @@ from projects import (
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_runner, load_config
+from bilt_mm.checkpoints import Checkpoint, find_checkpoint
 from bilt_mm.cli import main
 from bilt_mm.engine import work_dir
-from bilt_mm.engine.checkpoints import find_checkpoint, read_checkpoint
 from bilt_mm.errors import ClassMatchError, InputError, TrainingError
 from bilt_mm.hierarchy.labels import Labels
 
@@ -274,7 +274,7 @@ def test_a_stock_config_gives_the_same_with_and_without_the_import(root):
 
 def test_our_commands_read_a_checkpoint_that_holds_a_scripts_arguments(tmp_path):
     torch.save({"state_dict": {}, "args": argparse.Namespace(lr=0.1)}, tmp_path / "stock.pth")
-    assert read_checkpoint(tmp_path / "stock.pth")["args"].lr == 0.1
+    assert Checkpoint.read(tmp_path / "stock.pth").content["args"].lr == 0.1
 
 
 def test_the_stock_inferencer_finds_a_relative_tree_from_another_folder(root, monkeypatch):

@@ -19,7 +19,7 @@ def score(tree, labels, scores, classes=None, field="pred_score", meta=None, **o
         for label, row in zip(labels, scores, strict=True)
     ]
     metric.process(None, samples)
-    assert all(len(row) <= 1 + max(metric.topk) for row in metric.results)
+    assert all(len(row.ranked) <= max(metric.topk) for row in metric.results)
     return {key.removeprefix("lca/"): value for key, value in metric.evaluate(len(samples)).items()}
 
 

@@ -81,9 +81,9 @@ def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
         save(hook, runner)
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(SafeCheckpointHook, "after_train_epoch", interrupted)
-        fit(backbone)
+        assert fit(backbone) == 130
     assert main(["fit", "photos", "--out", "out"]) == 0
     assert "Going on from" in capsys.readouterr().err
     torch.testing.assert_close(weights("out/run/epoch_3.pth"), weights("whole/run/epoch_3.pth"), rtol=0, atol=0)
@@ -112,7 +112,7 @@ def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
         write_images(Path("photos", split), {"low/0": 0.12}, count=3, size=32)
     assert main(["init", "photos", "--from", "out/model.pth", "--epochs", "1", "--out", "next.py"]) == 0
     assert main(["train", "next.py", "--work-dir", "next", "--cfg-options", "optim_wrapper.optimizer.lr=0"]) == 0
-    said = capsys.readouterr().out
+    said = capsys.readouterr().err
     assert all(word in said.lower() for word in ("kept", "added", "dropped"))
 
     old, new = (bilt_mm.load(file) for file in ("out/model.pth", "next"))
@@ -199,7 +199,7 @@ def test_fine_tuning_holds_out_no_photo_that_trained_the_start(local_weights, ca
         file.rename(folder / file.name)
     capsys.readouterr()
     assert fit("test_convnext", "--from", "out/model.pth", out="next", epochs=1) == 0
-    assert re.findall(r"(\d+) of the \d+ \w+ images trained", capsys.readouterr().out) == ["0", "0"]
+    assert re.findall(r"(\d+) of the \d+ \w+ images trained", capsys.readouterr().err) == ["0", "0"]
     assert fit("test_convnext", "--from", "next/model.pth", "--set-aside", "2", out="third") == 1
     assert "has learnt it" in capsys.readouterr().err
 

@@ -13,7 +13,7 @@ from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
 from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.inference.manifest import manifest
+from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.trained import load_trained
 
 # ruff: noqa: F811
@@ -109,7 +109,7 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
         "model.data_preprocessor": dict(to_rgb=False),
     }
     trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
-    info = json.loads(json.dumps(manifest(trained, [], [])))
+    info = json.loads(json.dumps(export_json(trained, [], [])))
     files = list(models.photos.glob("*/*.png"))
     Image.open(files[0]).resize((70, 50)).save(tmp_path / "large.jpg")
     for file in [*files, tmp_path / "large.jpg"]:
@@ -120,7 +120,7 @@ def test_an_unusual_transform_is_listed_as_it_is(models, tmp_path):
     step = dict(type="ReflectPad", padding=2)
     changes = {"test_dataloader.dataset.pipeline": [PIPELINE[0], step, PIPELINE[-1]]}
     trained = load_trained(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))
-    assert manifest(trained, [], [])["steps"] == [{"op": "mmpretrain", "config": step}]
+    assert export_json(trained, [], [])["steps"] == [{"op": "mmpretrain", "config": step}]
 
 
 @pytest.mark.parametrize("taken", ["model.onnx", "model.json"])

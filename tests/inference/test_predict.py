@@ -1,6 +1,7 @@
 """The inferencer: it answers as the Runner does, from a checkpoint alone."""
 
 import sys
+import warnings
 
 import cv2
 import numpy as np
@@ -9,18 +10,25 @@ import torch
 from mmcv.transforms import LoadImageFromFile
 from mmengine.config import Config
 from mmengine.dataset import Compose
+from mmengine.hooks import Hook
 from PIL import Image
 from tiny_models import PATHS, PIPELINE, edited, models, write_tree  # noqa: F401
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_test_runner
-from bilt_mm.engine.config_text import Opaque, parse_config
+from bilt_mm.checkpoints.stored_config import Opaque, parse_config
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.inference.console import reserved_stdout
 from bilt_mm.inference.preprocessing import Preprocessing
 
 # ruff: noqa: F811
+
+
+class Samples(Hook):
+    samples = ()
+
+    def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.samples += tuple(outputs)
 
 
 def scores(results):
@@ -30,10 +38,9 @@ def scores(results):
 @pytest.mark.parametrize("name", ["exact", "compact", "flat", "exact_calibrated", "stock_calibrated"])
 def test_answers_are_those_of_a_test_run(models, name):
     runner = build_test_runner(models.configs[name], models.checkpoints[name])
-    runner.load_or_resume()
-    with torch.no_grad():
-        runner.model.eval()
-        samples = [sample for batch in runner.test_dataloader for sample in runner.model.test_step(batch)]
+    runner.register_hook(kept := Samples())
+    runner.test()
+    samples = kept.samples
     names = runner.test_dataloader.dataset.metainfo["classes"]
 
     results = HierarchicalInferencer(models.checkpoints[name])(models.photos, batch_size=5)
@@ -141,10 +148,11 @@ def test_images_of_unlike_sizes_share_no_batch(models, tmp_path):
     np.testing.assert_allclose(scores(together), scores(alone), atol=1e-5)
 
 
-def test_a_changed_tree_file_is_reported_and_not_used(models, capsys):
+def test_a_changed_tree_file_is_reported_and_not_used(models):
     def load():
-        with reserved_stdout():
-            return HierarchicalInferencer(models.checkpoints["exact"]).tree, capsys.readouterr().err
+        with warnings.catch_warnings(record=True) as caught:
+            tree = HierarchicalInferencer(models.checkpoints["exact"]).tree
+        return tree, "".join(str(each.message) for each in caught if each.filename == "bilt_mm")
 
     try:
         write_tree(models.tree_file, PATHS)

@@ -159,14 +159,16 @@ def test_a_calibration_warns_behind_another_rule(flat, tmp_path, capsys, then, n
         assert warning in said if warning else "fitted behind" not in said
 
 
-def test_a_place_says_that_it_sets_the_rule_aside(flat, tmp_path, capsys):
+def test_a_checklist_keeps_the_rule(flat, tmp_path):
     root, cfg, checkpoint = flat
-    calibrated = str(calibrate(Config({**cfg.to_dict(), "decision_rule": CRM}), checkpoint, tmp_path / "model.pth"))
-    (tmp_path / "list.txt").write_text(PATHS[0][0])
-    for flags in ([], ["--adapt"], ["--only", str(tmp_path / "list.txt")]):
-        capsys.readouterr()
-        assert main(["predict", calibrated, str(next(root.glob("test/*/*.png"))), *flags]) == 0
-        assert ("not by CRMRule" in capsys.readouterr().err) == bool(flags)
+    calibrated = calibrate(Config({**cfg.to_dict(), "decision_rule": CRM}), checkpoint, tmp_path / "model.pth")
+    tree, plain = HierarchicalInferencer(calibrated).tree, HierarchicalInferencer(calibrated)(root / "test")
+    is_listed = torch.arange(tree.num_classes) != 1
+    names = [name for name, listed in zip(tree.classes, is_listed, strict=True) if listed]
+    found = [result["pred_label"] for result in HierarchicalInferencer(calibrated, only=names)(root / "test")]
+    probabilities = torch.tensor(np.stack([result["pred_scores"] for result in plain])) * is_listed
+    risks = (probabilities @ tree.distances().float()).masked_fill(~is_listed, torch.inf)
+    assert found == risks.argmin(dim=1).tolist() != probabilities.argmax(dim=1).tolist()
 
 
 def test_rules_that_cannot_work_are_refused(flat, parents):

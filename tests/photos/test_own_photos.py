@@ -15,10 +15,10 @@ from projects import HUES, PATHS, RESNET, config, log_of, saved, train, write_im
 
 from bilt_mm import HeldOutSplit, HierarchicalInferencer
 from bilt_mm.apis import build_runner, build_test_runner, load_config
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.records import image_record
 from bilt_mm.cli import main
 from bilt_mm.datasets import NestedFolderDataset
-from bilt_mm.engine.checkpoints import read_checkpoint
-from bilt_mm.engine.image_record import image_record, recorded_images
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.photos.splitting import draws, held_out_pictures
@@ -158,7 +158,7 @@ class TestTrainedImages:
     def test_are_counted_and_refused_past_one_percent(self, checkpoint, command, split, capsys):
         shutil.copy("moved/train/1/0.png", f"moved/{split}/1/a.png")
         assert main([command, "config.py", checkpoint]) == 0
-        assert " 1 of the 101 " in capsys.readouterr().out
+        assert "1 of the 101 " in capsys.readouterr().err
         Path("model_calibrated.pth").unlink(missing_ok=True)
         shutil.copy("moved/train/2/0.png", f"moved/{split}/3/b.png")
         assert main([command, "config.py", checkpoint]) == 1
@@ -169,7 +169,7 @@ class TestTrainedImages:
         cfg = config(Path("moved"), TREE, epochs=1, load_from=checkpoint)
         cfg.train_dataloader.dataset.data_root = "moved/test"
         assert main(["calibrate", "config.py", train(cfg), "--out", "tuned.pth"]) == 0
-        assert {use: len(ids) for use, ids in recorded_images(read_checkpoint("tuned.pth")).items()} == {
+        assert {use: len(ids) for use, ids in Checkpoint.read("tuned.pth").images.items()} == {
             "trained": 132,
             "calibrated": 100,
         }
@@ -209,7 +209,7 @@ class TestBadFiles:
         runner = build_runner(config(Path(), TREE))
         runner.register_hook(Spoil(), "LOWEST")
         runner.train()
-        assert "2 image(s) went bad" in log_of(runner)
+        assert "2 images that went bad" in log_of(runner)
         assert runner.val()["lca/accuracy"] == pytest.approx(100 * 7 / 15)
 
     def test_a_data_set_without_a_readable_file_is_refused(self):

@@ -16,7 +16,7 @@ from projects import RESNET, paint
 
 from bilt_mm.apis import build_runner, load_config
 from bilt_mm.cli import main
-from bilt_mm.engine.lookup import sections
+from bilt_mm.config_sections import sections
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.photos.splitting import group_ids, held_out_groups
 

@@ -1,15 +1,14 @@
 import pytest
 
 from bilt_mm import Hierarchy
-from bilt_mm.report.outcomes import Answer, Outcome, Outcomes, Source
-from bilt_mm.report.promise import promise_by_part
+from bilt_mm.calibration.outcomes import Answer, Outcome, Outcomes
+from bilt_mm.report.trust import promise_by_part
 
 TREE = Hierarchy.from_paths([("dog", "husky"), ("dog", "corgi"), ("cat", "tabby"), ("cat", "manx")])
 
 
 def outcome(truth, answer):
-    blank = Answer._make([None] * len(Answer._fields))
-    return Outcome(TREE.node(truth), [0], 0.5, 0, blank._replace(node=TREE.node(answer)), Source(None, None, 0))
+    return Outcome(TREE.node(truth), [0], 0.5, 0, Answer(TREE.node(answer), 1.0, 0, 0.5, [], []))
 
 
 def test_accuracy_by_part_with_wilsons_interval():

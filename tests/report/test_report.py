@@ -25,14 +25,14 @@ from trees import plain_distance, random_paths
 
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_test_runner, calibrate
+from bilt_mm.calibration.outcomes import Outcome, Outcomes
 from bilt_mm.errors import InputError
 from bilt_mm.report import add_report
 from bilt_mm.report.axis import Axis
 from bilt_mm.report.contents import report_contents
 from bilt_mm.report.delta import learned_delta
-from bilt_mm.report.outcomes import Outcome, Outcomes, Source
 from bilt_mm.report.page import render_page
-from bilt_mm.report.pictures import Pictures
+from bilt_mm.report.thumbnails import thumbnail
 
 # MMEngine names Runners by the second in which they start.
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
@@ -138,7 +138,7 @@ class Page(HTMLParser):
 
 def outcomes_of(tree, truths, predictions):
     pairs = zip(truths, predictions, strict=True)
-    return Outcomes(tree, [Outcome(y, [p], 0.5, p, None, Source(None, None, y)) for y, p in pairs])
+    return Outcomes(tree, [Outcome(y, [p], 0.5, p) for y, p in pairs])
 
 
 def test_the_report_of_a_tree_head(tmp_path):
@@ -279,7 +279,7 @@ def test_a_photo_is_shrunk_and_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.new("RGB", (1280, 640), (200, 0, 0)).save(tmp_path / "photo.JPG", exif=exif)
-    uri = Pictures([], torch.nn.Identity()).inline(0, Source(str(tmp_path / "photo.JPG"), 0, 0))
+    uri = thumbnail(str(tmp_path / "photo.JPG"))
     (shown,) = Page(f'<img src="{uri}">').pictures()
     assert shown.shape == (320, 160, 3) and np.allclose(shown, (200, 0, 0), atol=4)
 
@@ -314,7 +314,7 @@ def test_only_an_earlier_report_is_replaced(tmp_path):
 
 def test_a_report_needs_a_tree(tmp_path):
     head = dict(type="LinearClsHead", num_classes=4)
-    with pytest.raises(InputError, match="A report needs a tree"):
+    with pytest.raises(InputError, match="needs a tree"):
         reported(*experiment(tmp_path, head=head, test_evaluator=dict(type="Accuracy")))
 
 

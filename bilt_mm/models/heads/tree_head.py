@@ -1,18 +1,14 @@
 """A head whose outputs are the leaves of a tree."""
 
-import json
-import zlib
 from typing import Any
 
-import torch
 from mmengine.model import BaseModule
 from torch import Tensor
 
+from bilt_mm.checkpoints.records import TREE_KEY, pack_tree, unpack_tree
 from bilt_mm.errors import CheckpointError, InputError
-from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy import HierarchySpec, as_hierarchy
 from bilt_mm.models.heads.tree_change import NodeMatch
-
-TREE_KEY = "_extra_state"
 
 
 class TreeHead(BaseModule):
@@ -45,10 +41,8 @@ class TreeHead(BaseModule):
                 "classes in use with hierarchy=dict(file=..., classes=...)."
             )
         self.defer_load_errors = False
-        # A tensor, since MMEngine's EMA and broadcast expect nothing else in a state_dict; but not a buffer,
-        # since SyncBuffersHook would average it.
-        packed = zlib.compress(json.dumps(self.hierarchy.to_dict()).encode())
-        self._packed_tree = torch.frombuffer(bytearray(packed), dtype=torch.uint8)
+        # Not a buffer, since SyncBuffersHook would average it.
+        self._packed_tree = pack_tree(self.hierarchy)
 
     def get_extra_state(self) -> Tensor:
         return self._packed_tree.clone()
@@ -116,8 +110,3 @@ class TreeHead(BaseModule):
             if state_dict[name].shape != parameter.shape:
                 return f"its {name} has shape {tuple(state_dict[name].shape)}, not {tuple(parameter.shape)}"
         return ""
-
-
-def unpack_tree(packed: Tensor) -> Hierarchy:
-    """The tree that a head stored in its ``state_dict``."""
-    return Hierarchy.from_dict(json.loads(zlib.decompress(packed.cpu().numpy().tobytes())))

@@ -1,0 +1,69 @@
+"""Calibrating, testing and comparing on the saved scores of anyone's model, with no config or checkpoint."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.comparison import comparison_table
+from bilt_mm.calibration.outcomes import Outcomes, outcomes_of
+from bilt_mm.calibration.saved_scores import ScoresFile
+from bilt_mm.engine.post_processor_config import apply_config, build_post_processor
+from bilt_mm.errors import InputError
+from bilt_mm.files import require_new
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.inference.scores_calibration import ScoresCalibration
+from bilt_mm.messages import warn
+from bilt_mm.report.collecting import prepare_folder, write_report
+from bilt_mm.report.thumbnails import thumbnail
+
+PathLike = str | os.PathLike[str]
+_TOPK = (1, 5)
+
+
+def calibrate_scores(taxonomy: Hierarchy, file: ScoresFile, out: PathLike, options: Mapping[str, Any]) -> PostProcessor:
+    """Fit the post-processor that ``options`` describe, and write it to a new file."""
+    require_new(out)
+    saved = file.read(taxonomy, "calib")
+    post = build_post_processor(options, saved.tree_of(taxonomy))
+    post.fit_summaries(post.summary_of(saved.labelled_outputs(post.hierarchy, taxonomy, bool(post.unseen))))
+    ScoresCalibration(post, taxonomy, saved.classes).save(out)
+    return post
+
+
+def evaluate_scores(
+    calibration: PathLike, file: ScoresFile, goal: Mapping[str, float], report: PathLike | None, with_unseen: bool
+) -> tuple[dict[str, Any], int]:
+    """The metrics of a test and its number of pictures. ``report`` is a folder for its report."""
+    model, folder = ScoresCalibration.load(calibration), prepare_folder(report) if report else None
+    post, tree = model.post_processor, model.post_processor.hierarchy
+    apply_config(post, goal)
+    outputs = model.read(file).labelled_outputs(tree, model.taxonomy, with_unseen or bool(post.unseen))
+    if post.seen is not None and torch.equal(post.seen.values.amax(dim=1), outputs.logits.amax(dim=1)):
+        warn(f"{file.path} calibrated this model, which looks better on it than it is.")
+    k = min(max(_TOPK), tree.num_classes)
+    rows = [row for chunk in outputs.chunks() for row in outcomes_of(chunk, post.answers_to(chunk), k)]
+    if folder is not None:
+
+        def picture_of(place: int) -> str | None:
+            name = rows[place].file
+            return thumbnail(name) if name and os.path.isfile(name) else None
+
+        run = {"config": Path(file.path).stem, "checkpoint": "", "head": "saved logits", "tta": False}
+        write_report(folder, tree, rows, _TOPK, run, post, picture_of)
+    outcomes = Outcomes(tree, rows)
+    metrics = {f"lca/{name}": value for name, value in outcomes.lca_figures(_TOPK).items()}
+    return metrics | {f"fallback/{name}": value for name, value in outcomes.fallback_figures().items()}, len(rows)
+
+
+def compare_on_scores(taxonomy: Hierarchy, file: ScoresFile) -> str:
+    """The table of ``compare-fallbacks``, from a file of two sets."""
+    parts = [file.read(taxonomy, part) for part in ("calib", "test")]
+    tree = parts[0].tree_of(taxonomy)
+    calibration, test = (saved.labelled_outputs(tree, taxonomy) for saved in parts)
+    if torch.equal(calibration.logits, test.logits):
+        raise InputError(f"{file.path} needs two sets: calib_logits and calib_labels, and test_logits and test_labels.")
+    return comparison_table(calibration, test)

@@ -1,0 +1,73 @@
+"""Telling logits from probabilities and percentages, and turning those into logits."""
+
+import torch
+from torch import Tensor
+
+from bilt_mm.errors import CalibrationError
+
+KINDS = ("logits", "probabilities", "percentages")
+_TOTALS = {"probabilities": 1.0, "percentages": 100.0}
+# So few numbers can all lie between 0 and 1 by chance.
+_FEWEST_TO_REFUSE = 20
+# In a list of the best few classes, the surest picture has at least this share listed.
+_FULLEST_ROW = 0.9
+_MOST_DECIMALS = 6
+
+
+def as_logits(scores: Tensor, kind: str | None = None, remedy: str = "score_kind=") -> Tensor:
+    """Logits (N, K) from scores of this kind, or of the kind that :func:`kind_of` finds. ``remedy`` names the option.
+
+    A probability of 0 was rounded, or left out of a list of the best few. Such classes share what the others leave
+    of the whole, and at least what rounding could hide.
+    """
+    if kind not in (None, *KINDS):
+        raise CalibrationError(f"{remedy}{kind} is none of {', '.join(KINDS)}.")
+    kind = kind or kind_of(scores)
+    if kind is None:
+        raise CalibrationError(
+            f"These scores lie from {scores.min():g} to {scores.max():g}, and their rows sum neither to 1 nor to 100, "
+            f"so their kind is not clear. Give {remedy}logits, {remedy}probabilities or {remedy}percentages."
+        )
+    if kind == "logits":
+        return scores
+    shares = scores.to(torch.promote_types(scores.dtype, torch.float32)) / _TOTALS[kind]
+    if not ((shares >= 0) & (shares <= 1.001)).all():
+        raise CalibrationError(f"These are no {kind}: they lie from {scores.min():g} to {scores.max():g}.")
+    is_zero = shares == 0
+    left = (1 - shares.sum(dim=1, keepdim=True)).clamp(min=_rounding_unit(shares) / 2)
+    least = shares.masked_fill(is_zero, 1).amin(dim=1, keepdim=True)
+    filling = (left / is_zero.sum(dim=1, keepdim=True).clamp(min=1)).minimum(least / 2)
+    return torch.where(is_zero, filling, shares).log().log_softmax(dim=1)
+
+
+def kind_of(scores: Tensor) -> str | None:
+    """The kind of scores (N, K), by the first rule that fits; None if none does.
+
+    1. With a negative number, they are logits.
+    2. If each row sums to 1, or has zeros and sums to less, they are probabilities.
+    3. The same for 100, if a row reaches 90, makes them percentages.
+    4. With a number above 1 they are logits, unless they look like a list of the best few: several numbers among zeros.
+    """
+    if scores.ndim != 2 or scores.shape[1] < 2 or not scores.numel() or not (scores >= 0).all():
+        return "logits"
+    has_zeros, is_scaled = (scores == 0).any(dim=1), bool(scores.max() > 1.001)
+    shares = scores.float() / (100 if is_scaled else 1)
+    # Rounding errors add up as a random walk does. Half precision alone costs up to a hundredth.
+    slack = 0.01 + min(0.1, 1.5 * _rounding_unit(shares) * scores.shape[1] ** 0.5)
+    sums = shares.sum(dim=1)
+    if (sums <= 1 + slack).all() and (has_zeros | (sums >= 1 - slack)).all():
+        if not is_scaled:
+            return "probabilities"
+        if sums.max() >= _FULLEST_ROW:
+            return "percentages"
+    is_list = bool(has_zeros.all() and ((scores > 0).sum(dim=1) > 1).any())
+    return "logits" if (is_scaled and not is_list) or scores.numel() < _FEWEST_TO_REFUSE else None
+
+
+def _rounding_unit(shares: Tensor) -> float:
+    """0.01 for shares that have two decimals, and so on; 0 if they are not rounded."""
+    sample = shares[:1000].cpu().double()
+    for decimals in range(2, _MOST_DECIMALS + 1):
+        if ((sample - sample.round(decimals=decimals)).abs() <= 2e-7 * sample).all():
+            return 10.0**-decimals
+    return 0.0

@@ -1,0 +1,132 @@
+"""Loading checkpoints safely, and pretrained weights by name.
+
+Since PyTorch 2.6, ``torch.load`` refuses the log history that MMEngine puts into every checkpoint. We allow
+just what that history needs. The onedl fork answers a refusal by loading without any check, and MMEngine
+checks nothing that comes from a URL, so our runs and commands use loaders that always check.
+"""
+
+import argparse
+import functools
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.error import URLError
+
+import numpy as np
+import torch
+from mmengine.logging import HistoryBuffer
+from mmengine.runner.checkpoint import CheckpointLoader
+
+from bilt_mm.errors import CheckpointError
+
+CAN_LOAD_SAFELY = torch.__version__ >= (2, 6)  # type: ignore[operator]
+"""An older PyTorch, beside an existing host, has no list of allowed names."""
+_ALREADY_READ: ContextVar[Mapping[str, Any] | None] = ContextVar("already_read", default=None)
+
+
+@contextmanager
+def safe_loading(already_read: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """A block in which MMEngine loads nothing unsafely, and takes these checkpoints, by path, for read."""
+    token = _ALREADY_READ.set(already_read or {})
+    try:
+        yield
+    finally:
+        _ALREADY_READ.reset(token)
+
+
+def _history_statistic(owner: Any, name: str) -> Any:
+    """Stands in for ``getattr``, which a checkpoint uses to name four methods, and which could reach anything."""
+    if owner is HistoryBuffer and name in ("min", "max", "mean", "current"):
+        return getattr(owner, name)
+    raise pickle.UnpicklingError(f"it asks for the attribute {name!r}")
+
+
+def _allow_log_history() -> None:
+    rebuilders = {"_reconstruct": np.empty(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
+    # Training scripts often store their arguments, which are plain data.
+    allowed: list[Any] = [
+        argparse.Namespace,
+        HistoryBuffer,
+        np.ndarray,
+        np.dtype,
+        (_history_statistic, "builtins.getattr"),
+    ]
+    # NumPy 1 wrote "core" where NumPy 2 writes "_core".
+    allowed += [(f, f"numpy.{core}.multiarray.{name}") for name, f in rebuilders.items() for core in ("core", "_core")]
+    allowed += [type(np.dtype(name)) for name in ("float64", "float32", "int64")]
+    torch.serialization.add_safe_globals(allowed)
+
+
+def load_from_local(filename: str, map_location: Any = "cpu") -> Any:
+    """Read a checkpoint file, or a ``.safetensors`` file, without running any code from it."""
+    path = os.path.expanduser(filename)
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"There is no checkpoint {filename}. Training writes them to its work_dir.")
+    if path.endswith(".safetensors"):
+        from safetensors.torch import load_file
+
+        return load_file(path)
+    with _safely(filename):
+        return torch.load(path, map_location=map_location, weights_only=True)
+
+
+def load_url(url: str, **options: Any) -> Any:
+    """Download a checkpoint to PyTorch's cache, and read it without running any code from it."""
+    with _safely(url):
+        return torch.hub.load_state_dict_from_url(url, **{**options, "weights_only": True})
+
+
+@contextmanager
+def _safely(name: str) -> Iterator[None]:
+    # The fork withdraws these after each load of its own.
+    _allow_log_history()
+    try:
+        yield
+    except URLError as error:
+        raise CheckpointError(f"{name} cannot be downloaded ({error}). Try again, or name a local file.") from error
+    except (pickle.UnpicklingError, EOFError, RuntimeError, OSError, KeyError, IndexError) as error:
+        # PyTorch's own message goes on to suggest turning the check off.
+        reason = str(error).split("WeightsUnpickler error:")[-1].strip().split(". ")[0]
+        raise CheckpointError(
+            f"{name} cannot be loaded safely ({reason}). It is damaged, is no checkpoint, or holds more than "
+            "tensors and plain data. Get it again, or have its author save the state_dict alone."
+        ) from error
+
+
+def load_from_huggingface(filename: str, map_location: Any = "cpu") -> Any:
+    """Read ``hf://owner/model``: the ``model.safetensors`` of that repository on Hugging Face."""
+    remedy = "Or set the init_cfg's checkpoint to a local file, or to torchvision://NAME."
+    try:
+        import safetensors  # noqa: F401
+        from huggingface_hub import hf_hub_download
+    except ImportError as error:
+        raise CheckpointError(f"{filename} needs `pip install huggingface_hub safetensors`. {remedy}") from error
+    try:
+        path = hf_hub_download(filename.removeprefix("hf://"), "model.safetensors")
+    except Exception as error:  # the errors of its HTTP library share no base with its own
+        raise CheckpointError(f"{filename} cannot be downloaded ({error}). Try again online. {remedy}") from error
+    return load_from_local(path, map_location)
+
+
+def safe_within_our_runs(safe: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
+    """A loader that is ``safe`` within :func:`safe_loading`, and leaves other programs' loads to ``stock``."""
+
+    @functools.wraps(stock)
+    def load(name: str, *args: Any, **options: Any) -> Any:
+        already_read = _ALREADY_READ.get()
+        if already_read and name in already_read:
+            return {**already_read[name]}
+        _allow_log_history()
+        is_ours = already_read is not None or str(name).endswith(".safetensors")
+        return (safe if is_ours else stock)(name, *args, **options)
+
+    return load
+
+
+CheckpointLoader.register_scheme("hf://", load_from_huggingface, force=True)
+if CAN_LOAD_SAFELY:
+    _allow_log_history()
+    CheckpointLoader.register_scheme("", safe_within_our_runs(load_from_local, CheckpointLoader._schemes[""]), True)

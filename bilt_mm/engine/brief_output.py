@@ -1,0 +1,115 @@
+"""Brief output for a person: bars, a line for each epoch, and warnings. The full log still goes to its file."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stdout
+from contextvars import ContextVar
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from bilt_mm.messages import progress, tell
+
+# The bars that are open, so that an error closes them.
+_BARS: ContextVar[ExitStack | None] = ContextVar("bars", default=None)
+# MMEngine's remarks on its own workings, and on weights, which we check ourselves.
+_NOISE = (
+    '"FileClient"',
+    '"HardDiskBackend"',
+    "The model and loaded state dict",
+    "The dataset metainfo",
+    "init_weights of",
+)
+_FROZEN = "is skipped since its requires_grad=False"
+
+
+@contextmanager
+def brief_output(wanted: bool = True) -> Iterator[None]:
+    """A block whose Runners keep their log off the screen."""
+    with ExitStack() as bars, warnings.catch_warnings():
+        token = _BARS.set(bars if wanted else None)
+        if wanted:
+            warnings.filterwarnings("ignore", module=r"(mmengine|mmcv|mmpretrain|torch|timm)\b")
+        try:
+            yield
+        finally:
+            _BARS.reset(token)
+
+
+def is_brief() -> bool:
+    """Whether such a block is open."""
+    return _BARS.get() is not None
+
+
+def keep_off_the_screen(logger: logging.Logger) -> None:
+    """MMEngine has one level for the screen and the file. Its warnings that a user can act on are passed on."""
+
+    def pass_on(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING and not (message.startswith(_NOISE) or message.endswith(_FROZEN)):
+            warnings.warn_explicit(message, UserWarning, "bilt_mm", 0)
+        return not is_brief()
+
+    for handler in logger.handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(pass_on)
+
+
+def without_prints() -> AbstractContextManager[Any]:
+    """In brief output, a block that prints nothing. MMEngine prints the loading of checkpoints past its log."""
+    return redirect_stdout(io.StringIO()) if is_brief() else nullcontext()
+
+
+class ProgressHook(Hook):
+    """Shows how far a run has come, and the time that is left."""
+
+    priority = "VERY_LOW"
+
+    def __init__(self) -> None:
+        self._bars = _BARS.get() or ExitStack()
+        self._losses: list[float] = []
+
+    def before_train(self, runner: Runner) -> None:
+        self._advance = self._bars.enter_context(progress("Training", runner.max_iters, runner.iter))
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        self._losses.append(float(outputs.get("loss", 0)))
+        self._advance(1)
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
+        figures, scores = metrics or {}, ""
+        if (top1 := figures.get("lca/accuracy", figures.get("accuracy/top1"))) is not None:
+            scores += f", {top1:.1f}% right in validation"
+        if "lca/mistake_severity" in figures:
+            scores += f", mistakes {figures['lca/mistake_severity']:.2f} levels off"
+        self._end_epoch(runner, scores)
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        self._end_epoch(runner)
+
+    def after_train(self, runner: Runner) -> None:
+        self._end_epoch(runner)
+        self._bars.close()
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        description = "Calibrating" if runner.role == "calibration" else "Testing"
+        self._advance = self._bars.enter_context(progress(description, len(runner.test_dataloader)))
+
+    def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        self._advance(1)
+
+    def after_test(self, runner: Runner) -> None:
+        self._bars.close()
+
+    def _end_epoch(self, runner: Runner, scores: str = "") -> None:
+        if self._losses:
+            place = (
+                f"Epoch {runner.epoch}/{runner.max_epochs}"
+                if runner.epoch
+                else f"Step {runner.iter}/{runner.max_iters}"
+            )
+            tell(f"{place}: loss {sum(self._losses) / len(self._losses):.3f}{scores}")
+        self._losses = []

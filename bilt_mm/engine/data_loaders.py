@@ -1,0 +1,120 @@
+"""A run's data loaders: our wrappers around their data sets, and the size of their batches."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmengine.dataset import InfiniteSampler
+from mmengine.runner import Runner
+from torch import nn
+
+from bilt_mm.config_sections import sections, type_name
+from bilt_mm.datasets import HierarchicalDataset, LoadPicture, ReadableImages, ReseededWorkers
+from bilt_mm.errors import InputError
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.hierarchy.labels import nested
+
+
+def prepared(loader: Mapping[str, Any], tree: Hierarchy | None, seed: int, trains: bool) -> dict[str, Any]:
+    """A loader's config that counts in a tree head's ``tree``, survives bad files, and draws the same on resuming."""
+    loader = dict(loader)
+    dataset = loader["dataset"] if tree is None else _matched(loader["dataset"], tree)
+    if isinstance(dataset, Mapping):
+        dataset = copy.deepcopy(dataset)
+        steps = [step for step in sections(dataset) if type_name(step) in ("LoadImageFromFile", "LoadPicture")]
+        for step in steps:
+            step["type"] = LoadPicture
+        # Another loader may read files that we cannot.
+        if steps:
+            dataset = {"type": ReadableImages, "dataset": dataset}
+    if loader.get("persistent_workers"):
+        # Lasting workers draw one number from the global stream when they start, which a resumed run does again.
+        loader.setdefault("generator", torch.Generator().manual_seed(seed))
+        if trains:
+            dataset = {"type": ReseededWorkers, "dataset": dataset, "seed": seed}
+    return {**loader, "dataset": dataset}
+
+
+def _matched(dataset: Any, tree: Hierarchy) -> Any:
+    """A data set, or its config, whose labels are the tree's nodes. A wrapper that it already has is kept."""
+    if not isinstance(dataset, Mapping):
+        if wrappers_in(dataset):
+            return dataset
+    elif is_wrapper(dataset):
+        return {"hierarchy": tree, **dataset}
+    elif "datasets" in dataset:
+        return {**dataset, "datasets": [_matched(part, tree) for part in dataset["datasets"]]}
+    elif any(is_wrapper(section) or "datasets" in section for section in sections(dataset.get("dataset"))):
+        return {**dataset, "dataset": _matched(dataset["dataset"], tree)}
+    return {"type": "mmpretrain.HierarchicalDataset", "hierarchy": tree, "dataset": dataset}
+
+
+def is_wrapper(config: Mapping[str, Any]) -> bool:
+    """Whether a section of a config describes a :class:`HierarchicalDataset`."""
+    kind = config.get("type")
+    return kind is HierarchicalDataset or str(kind).endswith("HierarchicalDataset")
+
+
+def wrappers_in(dataset: Any) -> list[HierarchicalDataset]:
+    """The wrappers within a built data set, outermost first."""
+    return [inner for inner in nested(dataset) if isinstance(inner, HierarchicalDataset)]
+
+
+def has_inner_labels(dataset: Any) -> bool:
+    """Whether some class of a built data set is an inner node."""
+    return any(wrapper.has_inner_labels for wrapper in wrappers_in(dataset))
+
+
+def keep_total_batch_size(runner: Runner) -> None:
+    """Share the config's ``total_batch_size`` among the ranks; where it does not divide, scale the rate.
+
+    A ``train_dataloader.batch_size`` other than the total is the user's own choice, and stays. Batches whose
+    gradients are accumulated count as one.
+    """
+    total, loader = runner.cfg.get("total_batch_size"), runner._train_dataloader
+    if total is None or not isinstance(loader, Mapping):
+        return
+    ranks = runner.world_size
+    wrapper = runner.optim_wrapper
+    steps = wrapper.get("accumulative_counts", 1) if isinstance(wrapper, Mapping) else 1
+    per_rank = max(2, round(total / ranks / steps)) if loader["batch_size"] == total else loader["batch_size"]
+    runner._train_dataloader = {**loader, "batch_size": per_rank}
+    message = f"Batch: {ranks} rank(s) of {per_rank} images" + (f", over {steps} steps," if steps > 1 else "")
+    if ranks * per_rank * steps == total:
+        message += f" keep the recipe's total of {total} and its learning rate."
+    else:
+        scaling = dict(enable=True, base_batch_size=total / steps)
+        if isinstance(runner, Runner):
+            runner.auto_scale_lr = scaling
+        else:
+            runner.strategy._auto_scale_lr = scaling
+        factor = ranks * per_rank * steps / total
+        message += f" are not the recipe's total of {total}, so the learning rate is scaled by {factor:.3g}."
+    if ranks > 1:
+        synchronised = any(isinstance(module, nn.SyncBatchNorm) for module in runner.model.modules())
+        message += (
+            " BatchNorm is synchronised across the ranks."
+            if synchronised
+            else " The backbone's BatchNorm sees each rank's images alone; on GPUs, sync_bn='torch' joins them."
+        )
+    runner.logger.info(message)
+
+
+def check_batches(runner: Runner) -> None:
+    """Refuse, before training starts, an epoch without batches, or with one that BatchNorm1d cannot take."""
+    loader = runner.train_dataloader
+    if loader.batch_size is None or isinstance(loader.sampler, InfiniteSampler):
+        return
+    images, size = len(loader.sampler), loader.batch_size
+    if loader.drop_last and images < size:
+        raise InputError(
+            f"Each rank has {images} training images, fewer than one batch of {size}, so nothing would be learnt. "
+            "Lower train_dataloader.batch_size."
+        )
+    has_batch_of_one = size == 1 or (images % size == 1 and not loader.drop_last)
+    if has_batch_of_one and any(isinstance(module, nn.BatchNorm1d) for module in runner.model.modules()):
+        raise InputError(
+            f"{images} images per rank in batches of {size} leave a last batch of one, on which BatchNorm cannot "
+            "train. Set train_dataloader.drop_last=True, and batch_size to 2 or more."
+        )

@@ -1,0 +1,49 @@
+"""The changes to the host that no subclass can make. tests/engine/test_patches.py fails once one is needless."""
+
+import functools
+import importlib.util
+import pkgutil
+import warnings
+from typing import Any
+
+import mmengine.runner.checkpoint
+from mmengine.config import Config
+from mmengine.runner import FlexibleRunner, Runner
+
+from bilt_mm.checkpoints.safe_loading import CAN_LOAD_SAFELY, load_url, safe_within_our_runs
+from bilt_mm.engine.configs import find_trees_beside
+from bilt_mm.engine.runner import runner_class
+
+
+def _new_runner(cls: type, *args: Any, **options: Any) -> Any:
+    """A stock launcher builds a stock Runner, and a user who swaps the head names no other.
+
+    A head sees neither data sets nor checkpoints, so without our subclass labels would be matched by position.
+    """
+    return object.__new__(runner_class(cls, args, options))
+
+
+@functools.wraps(_stock_init := Config.__init__)
+def _init_config(config: Config, *args: Any, **options: Any) -> None:
+    """MMPretrain's inferencer builds a head with no Runner, and tells it nothing of where the config lies.
+
+    It imports us while it reads the config, so the config's constructor is the one place that is reached in time.
+    """
+    _stock_init(config, *args, **options)
+    find_trees_beside(config)
+
+
+for _runner in (Runner, FlexibleRunner):
+    _runner.__new__ = staticmethod(_new_runner)
+Config.__init__ = _init_config
+
+# MMEngine loads what comes from a URL without any check, and its own schemes call this past the registry of loaders.
+if CAN_LOAD_SAFELY:
+    mmengine.runner.checkpoint.load_url = safe_within_our_runs(load_url, mmengine.runner.checkpoint.load_url)
+
+# MMEngine and MMCV look for compiled operators with a function that Python 3.14 has dropped.
+if not hasattr(pkgutil, "find_loader"):
+    pkgutil.find_loader = importlib.util.find_spec  # type: ignore[assignment]
+
+# On import, mmcv-lite warns that it lacks a compiled operator which no classifier uses.
+warnings.filterwarnings("ignore", message="Fail to import ``MultiScaleDeformableAttention``")

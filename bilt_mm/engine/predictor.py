@@ -1,0 +1,104 @@
+"""From a batch to its logits, its decision and its trusted answers, behind any MMPretrain classifier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmengine.model import BaseModel, BaseTTAModel, is_model_wrapper
+from mmpretrain.models import ImageClassifier
+from mmpretrain.registry import MODEL_WRAPPERS
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.data_samples import SampleReader, logits_of, write_answers
+from bilt_mm.engine.decision import Decision
+
+
+def unwrap(model: Any) -> Any:
+    """The classifier inside the wrappers for DDP, TTA and prediction."""
+    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+        model = model.module
+    return model
+
+
+def tta_model_in(model: nn.Module) -> BaseTTAModel | None:
+    """The part of a Runner's model that averages over views, if it has one."""
+    return next((module for module in model.modules() if isinstance(module, BaseTTAModel)), None)
+
+
+@MODEL_WRAPPERS.register_module()
+class Predictor(nn.Module):
+    """Takes a model's place in a test loop. Its samples also have ``pred_logits``.
+
+    Args:
+        model: The classifier, in any wrappers.
+        decision: Decision rules, if it is to rank by them.
+        post_processor: Gives the samples trusted answers.
+        reader: Reads them for that.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        decision: Decision | None = None,
+        post_processor: PostProcessor | None = None,
+        reader: SampleReader | None = None,
+    ) -> None:
+        super().__init__()
+        self.replaced, self.decision, self.post_processor, self._reader = model, decision, post_processor, reader
+        self._has_views = tta_model_in(model) is not None
+
+    @property
+    def module(self) -> Any:
+        """The classifier."""
+        return unwrap(self.replaced)
+
+    def test_step(self, data: Any) -> list[DataSample]:
+        """The samples of a data loader's batch."""
+        samples = self._averaged(data) if self._has_views else self._predicted(data)
+        if self.post_processor and self._reader:
+            write_answers(samples, self._reader.tree, self.post_processor.answers_to(self._reader(samples)))
+        return samples
+
+    def _predicted(self, data: Any) -> list[DataSample]:
+        classifier, kind = self.module, type(self.module)
+        logits = None
+        if kind.predict is ImageClassifier.predict and kind.test_step is BaseModel.test_step:
+            data = classifier.data_preprocessor(data, False)
+            images, features = data["inputs"], classifier.extract_feat(data["inputs"])
+            samples, logits = classifier.head.predict(features, data["data_samples"]), classifier.head(features)
+        else:
+            samples = classifier.test_step(data)
+            needs_images = self.decision is not None and self.decision.needs_images
+            images = classifier.data_preprocessor(data, False)["inputs"] if needs_images else None
+        probabilities = torch.stack([sample.pred_score for sample in samples]).float()
+        if not (isinstance(logits, Tensor) and logits.shape == probabilities.shape):
+            logits = logits_of(probabilities)
+        for sample, row in zip(samples, logits.detach().float(), strict=True):
+            sample.set_field(row, "pred_logits")
+        if self.decision is not None:
+            scores = self.decision.to(logits.device).scores(probabilities, images)
+            for sample, row, label in zip(samples, scores, scores.argmax(dim=1, keepdim=True), strict=True):
+                sample.set_pred_label(label).set_field(row, "pred_rank_score")
+        return samples
+
+    def _averaged(self, data: dict[str, Any]) -> list[DataSample]:
+        """MMPretrain's TTA averages ``pred_score`` alone, and leaves the decision of the first, flipped view."""
+        batches = (dict(zip(data, view, strict=True)) for view in zip(*data.values(), strict=True))
+        by_image = list(zip(*map(self._predicted, batches), strict=True))
+        merged = tta_model_in(self.replaced).merge_preds(by_image)  # type: ignore[union-attr]
+        for sample, views in zip(merged, by_image, strict=True):
+            if "pred_rank_score" in sample:
+                # BiLT's scores are linear in the probabilities, so their mean is the score of the mean.
+                sample.pred_rank_score = torch.stack([view.pred_rank_score for view in views]).mean(dim=0)
+            sample.pred_logits = average_logits([view.pred_logits for view in views])
+            sample.set_pred_label(sample.get("pred_rank_score", sample.pred_score).argmax(dim=0, keepdim=True))
+        return merged
+
+
+def average_logits(views: Sequence[Tensor]) -> Tensor:
+    """Logits whose softmax is the views' mean softmax, and whose logsumexp is the views' mean logsumexp."""
+    logits = torch.stack(list(views))
+    mean_log_probabilities = logits.log_softmax(dim=-1).logsumexp(dim=0).log_softmax(dim=-1)
+    return mean_log_probabilities + logits.logsumexp(dim=-1, keepdim=True).mean(dim=0)

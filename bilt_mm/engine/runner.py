@@ -1,0 +1,281 @@
+"""The Runner of every run that has a tree, or that one of our commands starts."""
+
+import contextlib
+import functools
+import inspect
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+from mmengine.runner import Runner
+from torch import nn
+
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.safe_loading import safe_loading
+from bilt_mm.config_sections import tree_specs, type_name, with_trees
+from bilt_mm.engine import data_loaders, work_dir
+from bilt_mm.engine.brief_output import ProgressHook, is_brief, keep_off_the_screen, without_prints
+from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
+from bilt_mm.engine.divergence import DivergenceHook
+from bilt_mm.engine.hierarchy_hook import HierarchyHook
+from bilt_mm.engine.image_record import ImageRecordHook
+from bilt_mm.engine.left_out import LeftOutHook
+from bilt_mm.engine.predictor import Predictor, unwrap
+from bilt_mm.engine.ranks import CpuRanks, RanksHook
+from bilt_mm.engine.resuming import ResumeHook
+from bilt_mm.engine.testing_hooks import AnswerHook, OutputsHook
+from bilt_mm.engine.tuning import Tuning, on_device, tune
+from bilt_mm.errors import HierarchyError, InputError
+from bilt_mm.evaluation.tree_metric import TreeMetric
+from bilt_mm.files import atomic_path
+from bilt_mm.hierarchy import as_hierarchy
+from bilt_mm.messages import LOG, warn
+from bilt_mm.models.heads.tree_head import TreeHead
+
+# In the order in which a run takes its tree from them.
+_EVALUATORS = ("test_evaluator", "val_evaluator")
+_LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+
+
+class TreeRunner(CpuRanks):
+    """Goes before ``Runner``, ``FlexibleRunner`` or a subclass of the user's; see :func:`with_tree_runner`.
+
+    Attributes:
+        tree_hook: Knows what the labels and the model's outputs mean.
+        role: What the test loop's images are for: "test" or "calibration".
+        only_gathers: Whether the test loop runs for :meth:`gather`, and gives no answers or figures.
+    """
+
+    # The host's, each a config until it is built.
+    model: Any
+    _test_loop: Any
+    _test_dataloader: Any
+    _test_evaluator: Any
+    _test_cfg: Any
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options = _by_name(args, options)
+        self.role, self.only_gathers = "test", False
+        self._trees: dict[str, Any] = {}
+        self._checkpoints: dict[str, Any] = {}
+        self._log_files: list[logging.Handler] = []
+        cfg = options.pop("cfg", None) or {}
+        self._device = cfg.get("device")
+        options = self.with_trees_read(options)
+        with self.running():
+            super().__init__(**options, cfg=_formatted_once(cfg))
+
+    def with_trees_read(self, config: Any) -> Any:
+        """A copy of a part of a config, with a ``Hierarchy`` for each tree. A run reads each once."""
+
+        def read(spec: Any) -> Any:
+            if not isinstance(spec, str | os.PathLike | Mapping):
+                return spec
+            # A part that this run never builds may name a file that is gone. Any other fails when it is built.
+            with contextlib.suppress(HierarchyError):
+                if repr(spec) not in self._trees:
+                    self._trees[repr(spec)] = as_hierarchy(spec)
+            return self._trees.get(repr(spec), spec)
+
+        return with_trees(config, read)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """A block on this run's device, in which checkpoints load safely and our messages go to its log too."""
+        before = LOG.handlers
+        LOG.handlers = list(dict.fromkeys([*before, *self._log_files]))
+        try:
+            with safe_loading(self._checkpoints), on_device(self._device):
+                yield
+        finally:
+            LOG.handlers = before
+
+    def take_weights(self, checkpoint: Checkpoint) -> None:
+        """Let the next test load this checkpoint, without reading it again."""
+        self._checkpoints = {checkpoint.path: checkpoint.content}
+        self._load_from, self._resume, self._has_loaded = checkpoint.path, False, False
+
+    def gather(self, hook: OutputsHook, loader: Any, role: str) -> None:
+        """Run the test loop on another data loader, without metrics, for ``hook`` to fill its rows."""
+        kept = self._test_loop, self._test_dataloader, self._test_evaluator
+        self._test_loop, self._test_dataloader, self._test_evaluator = dict(self._test_cfg or {}), loader, []
+        self.role, self.only_gathers = role, True
+        self.register_hook(hook)
+        try:
+            self.test()
+        finally:
+            self._hooks.remove(hook)
+            self._test_loop, self._test_dataloader, self._test_evaluator = kept
+            self.role, self.only_gathers = "test", False
+
+    def build_model(self, model: Any) -> nn.Module:
+        # Before DDP notes the strides of the weights.
+        return Tuning.of(self.cfg).lay_out(super().build_model(_with_head_checked(model)))
+
+    def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
+        # The model is the only part that has been built.
+        if isinstance(self.model, Mapping):
+            # FlexibleRunner would build it only after the data sets, which need its tree.
+            self.model = Tuning.of(self.cfg).lay_out(self.strategy.build_model(_with_head_checked(self.model)))
+        super().register_hooks(with_safe_checkpoints(default_hooks), custom_hooks)
+        data_loaders.keep_total_batch_size(self)
+        tune(self)
+        self._test_cfg = self._test_loop if isinstance(self._test_loop, Mapping) else None
+        parts = {name: getattr(self, f"_{name}") for name in (*_EVALUATORS, *_LOADERS)}
+        named = _trees_named(self.with_trees_read(self.cfg.get("post_processor")), parts)
+        self.tree_hook = HierarchyHook(self, named[0] if named else None)
+        hooks = [self.tree_hook, AnswerHook(), ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()]
+        if is_brief():
+            hooks.append(ProgressHook())
+        if self.world_size > 1:
+            hooks.append(RanksHook())
+        for hook in hooks:
+            self.register_hook(hook)
+
+    def build_dataloader(self, dataloader: Any, seed: int | None = None, diff_rank_seed: bool = False) -> Any:
+        if isinstance(dataloader, Mapping):
+            head, trains = self.tree_hook.tree_head, dataloader is self._train_dataloader
+            dataloader = data_loaders.prepared(dataloader, head and head.hierarchy, self.seed, trains)
+        return super().build_dataloader(dataloader, seed, diff_rank_seed)
+
+    def train(self) -> nn.Module:
+        with self.running(), work_dir.locked(self.work_dir), self._stopping_workers():
+            if isinstance(self._resume, str):
+                self._resume, self._load_from = True, self._resume
+            if self._resume and self._load_from is None:
+                self._load_from = work_dir.latest_checkpoint(self.work_dir)
+                if self._load_from is None:
+                    warn(f"There is nothing to resume in {self.work_dir}, so training starts afresh.")
+                    self._resume = False
+            if self._train_loop is not None:
+                # This cannot wait for a hook: a scheduler fails first on an empty epoch, and does not say why.
+                data_loaders.check_batches(self)
+            work_dir.dump_config(self, replace=True)
+            return super().train()
+
+    def val(self) -> dict[str, Any]:
+        with self.running(), self._stopping_workers():
+            return super().val()
+
+    def test(self) -> dict[str, Any]:
+        with self.running(), self._stopping_workers():
+            try:
+                return super().test()
+            finally:
+                if isinstance(self.model, Predictor):
+                    self.model = self.model.replaced
+
+    def load_checkpoint(self, *args: Any, **options: Any) -> Any:
+        with self.running(), without_prints():
+            return super().load_checkpoint(*args, **options)
+
+    def resume(self, *args: Any, **options: Any) -> None:
+        with self.running(), without_prints():
+            super().resume(*args, **options)
+
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **options: Any) -> None:
+        # MMEngine writes in place, so an interruption or a full disk would leave half a file under this name.
+        if "://" in str(out_dir) or not is_main_process():
+            super().save_checkpoint(out_dir, filename, *args, **options)
+            return
+        with atomic_path(os.path.join(out_dir, filename)) as temporary:
+            super().save_checkpoint(out_dir, temporary.name, *args, **options)
+
+    def dump_config(self) -> None:
+        work_dir.dump_config(self)
+
+    def _init_model_weights(self) -> None:
+        with without_prints():
+            super()._init_model_weights()
+
+    def _log_env(self, *args: Any) -> None:
+        # Both Runners call this as soon as they have a logger.
+        self._log_files = [handler for handler in self.logger.handlers if isinstance(handler, logging.FileHandler)]
+        LOG.handlers = [*LOG.handlers, *self._log_files]
+        if is_brief():
+            keep_off_the_screen(self.logger)
+        super()._log_env(*args)
+
+    @contextlib.contextmanager
+    def _stopping_workers(self) -> Iterator[None]:
+        """Left to the garbage collector, each lasting worker takes five seconds to stop."""
+        try:
+            yield
+        finally:
+            for loop in (self._train_loop, self._val_loop, self._test_loop):
+                if (iterator := getattr(getattr(loop, "dataloader", None), "_iterator", None)) is not None:
+                    iterator._shutdown_workers()
+                    loop.dataloader._iterator = None
+
+
+def with_tree_runner(kind: type) -> Any:
+    """The subclass of a kind of Runner that :class:`TreeRunner` extends."""
+    return _extended(kind, TreeRunner)
+
+
+def runner_class(kind: type, args: Sequence[Any], options: Mapping[str, Any]) -> type:
+    """What to build when a kind of Runner is called with these arguments. A run without a tree stays as it is."""
+    options = _by_name(args, options)
+    cfg, model = options.get("cfg") or {}, options.get("model")
+    has_tree_head = isinstance(getattr(unwrap(model), "head", None), TreeHead)
+    if has_tree_head or tree_specs(model) or cfg.get("post_processor") or _trees_named(None, options):
+        return _extended(kind, TreeRunner)
+    return _extended(kind, CpuRanks) if CpuRanks.are_needed(options.get("launcher")) else kind
+
+
+@functools.cache
+def _extended(kind: type, extension: type) -> type:
+    if issubclass(kind, extension):
+        return kind
+    # The user's own subclass takes its own arguments, and hands the usual ones on to ours.
+    host = next(base for base in kind.__mro__ if base.__module__.startswith("mmengine."))
+    bases = (extension, kind) if kind is host else (kind, _extended(host, extension))
+    return type(kind.__name__, bases, {"__module__": __name__})
+
+
+def _by_name(args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    names = list(inspect.signature(Runner.__init__).parameters)[1:]
+    return {**dict(zip(names, args, strict=False)), **options}
+
+
+def _trees_named(post_processor: Any, parts: Mapping[str, Any]) -> list[Any]:
+    """The trees of a run's post-processor, evaluators and data sets. Evaluators may have been built already."""
+    specs = tree_specs([post_processor, *(parts.get(name) for name in (*_EVALUATORS, *_LOADERS))])
+    for evaluator in map(parts.get, _EVALUATORS):
+        metrics = evaluator if isinstance(evaluator, list) else getattr(evaluator, "__dict__", {}).get("metrics", [])
+        specs += [metric.own_tree for metric in metrics if isinstance(metric, TreeMetric) and metric.own_tree]
+    return specs
+
+
+def _with_head_checked(model: Any) -> Any:
+    """These two pass unknown options on to their library, whose error names neither the head nor a remedy."""
+    wraps_library = isinstance(model, Mapping) and type_name(model) in ("TimmClassifier", "HuggingFaceClassifier")
+    if wraps_library and tree_specs(model.get("head")):
+        raise InputError(
+            f"{type_name(model)} has its own classifier, and takes no head. Use model = dict(type="
+            "'ImageClassifier', backbone=dict(type='TIMMBackbone', model_name=..., pretrained=True), head=...)."
+        )
+    return model
+
+
+class _FormattedOnce(Config):
+    """A Runner has yapf format its config again for each log, dump and checkpoint, which takes seconds in all."""
+
+    _texts: dict[str, str] = {}  # noqa: RUF012
+
+    @property
+    def pretty_text(self) -> str:
+        content = repr(self.to_dict())
+        if content not in self._texts:
+            self._texts.clear()
+            self._texts[content] = super().pretty_text
+        return self._texts[content]
+
+
+def _formatted_once(cfg: Any) -> Config:
+    formatted: Any = _FormattedOnce.__new__(_FormattedOnce)
+    vars(formatted).update(vars(cfg if isinstance(cfg, Config) else Config(dict(cfg))))
+    return formatted

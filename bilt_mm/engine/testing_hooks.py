@@ -1,0 +1,128 @@
+"""What a test loop gains: decision rules and trusted answers, and its outputs as a table."""
+
+import copy
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.dist import collect_results
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmpretrain.structures import DataSample
+
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.data_samples import SampleReader
+from bilt_mm.calibration.outputs import Outputs
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.records import CALIBRATE_COMMAND, CALIBRATION_KEY, Calibration
+from bilt_mm.datasets.safeguards import STANDS_IN_FOR
+from bilt_mm.engine.decision import Decision
+from bilt_mm.engine.post_processor_config import apply_config, changes_since, require_same_tree
+from bilt_mm.engine.predictor import Predictor, tta_model_in
+from bilt_mm.errors import CalibrationError
+from bilt_mm.evaluation import FallbackMetric
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.messages import warn
+
+
+class AnswerHook(Hook):
+    """Puts a :class:`Predictor` in the model's place, if a test needs more than the model's own samples."""
+
+    # Before any other hook finds the calibration among the weights, or looks at the metrics.
+    priority = "HIGHEST"
+    calibration: Calibration | None = None
+    _stored_config: str | None = None
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        stored = Checkpoint("", checkpoint)
+        self.calibration, self._stored_config = stored.calibration, stored.meta.get("cfg")
+        if self.calibration is not None:
+            checkpoint["state_dict"] = copy.copy(stored.state_dict)
+            del checkpoint["state_dict"][CALIBRATION_KEY]
+
+    def before_train(self, runner: Runner) -> None:
+        self.calibration = None
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        hook, dataset = runner.tree_hook, runner.test_dataloader.dataset
+        decision = post = reader = None
+        if runner.cfg.get("decision_rule"):
+            decision = Decision(runner.cfg.decision_rule, hook.known_tree, hook.outputs_for(dataset), hook.classifier)
+            runner.logger.info(f"Leaves are ranked by {decision}.")
+        if not runner.only_gathers and (post := self._post_processor(runner)):
+            reader = SampleReader(post.hierarchy, hook.outputs_for(dataset))
+            _add_metric(runner, post)
+        if decision or post or runner.only_gathers or tta_model_in(runner.model):
+            runner.model = Predictor(runner.model, decision, post, reader)
+
+    def _post_processor(self, runner: Runner) -> PostProcessor | None:
+        """The checkpoint's, with the config's goal."""
+        wanted = runner.with_trees_read(runner.cfg.get("post_processor"))
+        if self.calibration is None:
+            if wanted:
+                raise CalibrationError(
+                    f"A post-processor is asked for, but the checkpoint holds no fitted one. Run {CALIBRATE_COMMAND} "
+                    "and test the checkpoint it writes, or test without: --cfg-options post_processor=None."
+                )
+            return None
+        self.calibration.require_weights_of(runner.tree_hook.classifier)
+        fitted = self.calibration.post_processor
+        stored_goal = fitted.goal
+        apply_config(fitted, wanted or {})
+        if fitted.goal != stored_goal:
+            warn(
+                f"This test has the goal {fitted.goal}, from the config or a flag. The checkpoint's own, which "
+                f"prediction and export use, is {stored_goal}."
+            )
+        runner.logger.info(f"Answers fall back by {fitted}.")
+        uses_tta = tta_model_in(runner.model) is not None
+        for change in changes_since(self.calibration, self._stored_config, runner.cfg, uses_tta):
+            warn(change)
+        return fitted
+
+
+def _add_metric(runner: Runner, fitted: PostProcessor) -> None:
+    metrics, dataset = runner.test_evaluator.metrics, runner.test_dataloader.dataset
+    is_labelled = not hasattr(dataset, "get_data_info") or "gt_label" in dataset.get_data_info(0)
+    if is_labelled and not any(isinstance(metric, FallbackMetric) for metric in metrics):
+        metrics.append(FallbackMetric(fitted.hierarchy))
+        metrics[-1].reader = runner.tree_hook.reader_for(dataset, fitted.hierarchy)
+    for metric in metrics:
+        if isinstance(metric, FallbackMetric):
+            require_same_tree(fitted, metric.hierarchy)
+            metric.curve_file = metric.curve_file or os.path.join(runner.log_dir, "fallback_curve.json")
+
+
+class OutputsHook(Hook):
+    """Reads each batch of a test as :class:`Outputs`, and keeps a row for each image, as a subclass makes it.
+
+    Args:
+        tree: The tree to read them in; by default the run's.
+
+    Attributes:
+        rows: After the test, on the first rank: those of all ranks, in the order of the data set.
+    """
+
+    def __init__(self, tree: Hierarchy | None = None) -> None:
+        self._tree = tree
+        self.reader: SampleReader | None = None
+        self.rows: list[Any] = []
+
+    def rows_of(self, outputs: Outputs, samples: Sequence[DataSample]) -> Sequence[Any]:
+        """What is kept of a batch."""
+        raise NotImplementedError
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self.reader = runner.tree_hook.reader_for(runner.test_dataloader.dataset, self._tree)
+        self.rows = []
+
+    def after_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        assert self.reader is not None
+        # A stand-in keeps its place until the ranks' rows are merged, which goes by position.
+        pairs = zip(self.rows_of(self.reader(outputs), outputs), outputs, strict=True)
+        self.rows.extend(None if STANDS_IN_FOR in sample else row for row, sample in pairs)
+
+    def after_test_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        folder = os.path.join(runner.log_dir, ".results")
+        merged = collect_results(self.rows, len(runner.test_dataloader.dataset), "cpu", folder)
+        self.rows = [row for row in merged or () if row is not None]

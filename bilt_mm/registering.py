@@ -1,0 +1,47 @@
+"""Registering our parts once MMEngine is imported.
+
+That takes seconds, for it imports MMPretrain, and trees, metrics and post-processors need neither. A config's
+``custom_imports`` does nothing for a package that has been imported already, so this has to notice by itself.
+"""
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_WATCHED = ("bilt_mm", "mmengine", "mmcv", "mmpretrain")
+
+
+class _Waiting:
+    """Counts the imports of these packages that are under way. Registering would run into a half-imported one."""
+
+    depth = 0
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _WATCHED:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, specs), None)
+        if execute := getattr(spec and spec.loader, "exec_module", None):
+
+            def execute_and_register(module: ModuleType) -> None:
+                self.depth += 1
+                try:
+                    execute(module)
+                finally:
+                    self.depth -= 1
+                if self.depth == 0 and "mmengine" in sys.modules and self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    importlib.import_module("bilt_mm.engine")
+
+            spec.loader.exec_module = execute_and_register
+        return spec
+
+
+def register_with_the_host() -> None:
+    """Register now if MMEngine has been imported, and otherwise as soon as it is."""
+    if "mmengine" in sys.modules:
+        importlib.import_module("bilt_mm.engine")
+    else:
+        sys.meta_path.insert(0, _Waiting())

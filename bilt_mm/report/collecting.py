@@ -1,0 +1,158 @@
+"""Collecting a report during a test, and writing its two files."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.runner import Runner
+from mmpretrain.structures import DataSample
+from torch import Tensor, nn
+
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.data_samples import read_answers
+from bilt_mm.calibration.outcomes import Outcome, Outcomes, outcomes_of
+from bilt_mm.calibration.outputs import Outputs
+from bilt_mm.engine.predictor import tta_model_in
+from bilt_mm.engine.runner import TreeRunner
+from bilt_mm.engine.testing_hooks import OutputsHook
+from bilt_mm.errors import InputError
+from bilt_mm.evaluation import LCAMetric
+from bilt_mm.files import atomic_path
+from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.messages import tell
+from bilt_mm.report.contents import report_contents
+from bilt_mm.report.thumbnails import held_thumbnail, thumbnail
+from bilt_mm.stored_state import versioned
+
+PAGE, DATA = "index.html", "report.json"
+FORMAT = "bilt_mm report"
+_OPENINGS = {
+    PAGE: f'<!DOCTYPE html><meta charset="utf-8"><meta name="generator" content="{FORMAT}">'.encode(),
+    DATA: f'{{"format":"{FORMAT}",'.encode(),
+}
+
+
+def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
+    """Make ``runner.test()`` write a report into ``directory``, and return the path of its page.
+
+    An earlier report there is replaced. Any other file in the way is an error, raised before the test.
+    """
+    folder = prepare_folder(directory)
+    if not isinstance(runner, TreeRunner):
+        raise InputError("A report needs a run with a tree. Build the Runner with bilt_mm.apis.build_test_runner.")
+    runner.register_hook(_ReportHook(folder))
+    return folder / PAGE
+
+
+def prepare_folder(directory: str | os.PathLike[str]) -> Path:
+    """Make a report's folder, and refuse one in which anything but an earlier report would be replaced."""
+    if missing := [name for name in ("jinja2", "matplotlib") if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f'A report needs {" and ".join(missing)}. Run `pip install ".[report]"` in a clone of bilt_mm, '
+            f"or `pip install {' '.join(missing)}`."
+        )
+    folder = Path(directory)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        foreign = [name for name in _OPENINGS if os.path.lexists(folder / name) and not _is_ours(folder / name)]
+    except OSError as error:
+        raise InputError(f"The report cannot go into {folder}: {error}. Choose another folder.") from error
+    if foreign:
+        raise InputError(
+            f"{folder / foreign[0]} is not an earlier report, and is left as it is. Choose another folder."
+        )
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"The report cannot go into {folder}, which is read-only. Choose another folder.")
+    return folder
+
+
+def write_report(
+    folder: Path,
+    tree: Hierarchy,
+    rows: Sequence[Outcome],
+    topk: Sequence[int],
+    run: dict[str, Any],
+    post: PostProcessor | None,
+    picture_of: Callable[[int], str | None],
+    head: nn.Module | None = None,
+    class_sizes: Tensor | None = None,
+) -> None:
+    """Replace the two files, once both are complete. ``picture_of`` gives the URI of a row's picture."""
+    from bilt_mm.report.page import render_page  # it imports Jinja2 and matplotlib
+
+    places = [place for place, row in enumerate(rows) if row.unseen is None]
+    if not places:
+        raise InputError("There is nothing to report: the test set is empty, or has no image of a known class.")
+    data = {
+        "run": run | {"post_processor": post and type(post).__name__, "goal": post and post.goal},
+        **report_contents(Outcomes(tree, rows), topk, head, class_sizes),
+        "unseen_share": post and post.unseen,
+    }
+    for worst in data["worst"]:
+        worst["index"] = places[worst["index"]]
+    page = render_page(data, [picture_of(worst["index"]) for worst in data["worst"]])
+    stored = {"format": FORMAT, **versioned("report", **data)}
+    text = json.dumps(stored, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    with atomic_path(folder / PAGE) as page_path, atomic_path(folder / DATA) as data_path:
+        # A name from a file system may hold bytes that are no UTF-8.
+        page_path.write_bytes(_OPENINGS[PAGE] + page.encode(errors="replace"))
+        data_path.write_bytes(text.encode(errors="backslashreplace"))
+    tell(f"The report is {folder / PAGE}.")
+
+
+class _ReportHook(OutputsHook):
+    """Keeps each image's outcome, with the ``sample_idx`` and label by which a data set of arrays finds it again."""
+
+    # After the hook that may add a metric.
+    priority = "LOW"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        super().before_test_epoch(runner)
+        logged = [metric for metric in runner.test_evaluator.metrics if isinstance(metric, LCAMetric)]
+        self.topk = (logged[0] if logged else LCAMetric()).topk
+
+    def rows_of(self, outputs: Outputs, samples: Sequence[DataSample]) -> list[tuple[Outcome, Any, int]]:
+        assert self.reader is not None
+        outcomes = outcomes_of(outputs, read_answers(samples), min(max(self.topk), self.reader.num_outputs))
+        pairs = zip(outcomes, samples, strict=True)
+        return [(outcome, sample.get("sample_idx"), int(sample.gt_label)) for outcome, sample in pairs]
+
+    def after_test_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        super().after_test_epoch(runner)
+        if runner.rank != 0:
+            return
+        assert self.reader is not None
+        classifier, tree = runner.tree_hook.classifier, self.reader.tree
+        head, file = getattr(classifier, "head", None), Path(runner.cfg.filename or "")
+        run = {
+            # As `fit` names it, only its folder tells it from others.
+            "config": file.resolve().parent.name if file.name == "config.py" else file.stem,
+            "checkpoint": Path(runner._load_from or "").name,
+            "head": type(classifier if head is None else head).__name__,
+            "tta": tta_model_in(runner.model) is not None,
+        }
+
+        def picture_of(place: int) -> str | None:
+            outcome, sample_idx, label = self.rows[place]
+            if outcome.file:
+                return thumbnail(outcome.file)
+            return held_thumbnail(runner.test_dataloader.dataset, classifier, place, sample_idx, label)
+
+        outcomes, sizes = [row[0] for row in self.rows], runner.tree_hook.class_sizes(tree)
+        post = getattr(runner.model, "post_processor", None)
+        write_report(self.folder, tree, outcomes, self.topk, run, post, picture_of, head, sizes)
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    opening = _OPENINGS[path.name]
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening

@@ -1,0 +1,68 @@
+"""Small copies of test images, to go inside the page."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mmengine import fileio
+from mmpretrain.datasets import CIFAR10
+from PIL import Image
+from torch import nn
+
+from bilt_mm.datasets.benchmark import BenchmarkDataset
+from bilt_mm.datasets.loading import decoded
+from bilt_mm.hierarchy.labels import nested
+from bilt_mm.messages import warn
+
+_LONGEST_SIDE = 320
+_LOSSLESS_UP_TO = 96
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    """An image of this MIME subtype as a URI."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def encoded(image: Image.Image, kind: str) -> str:
+    """A picture as the URI of a "png" or a "jpeg"."""
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=85)
+    return data_uri(buffer.getvalue(), kind)
+
+
+def thumbnail(file: str) -> str | None:
+    """The URI of a picture file, or None if it cannot be read."""
+    return _inline(file, lambda: decoded(fileio.get(file), "color", "cv2")[..., ::-1])
+
+
+def held_thumbnail(dataset: Any, classifier: nn.Module, place: int, sample_idx: int, label: int) -> str | None:
+    """The same for the array that a data set holds for the image at this ``place`` in a test."""
+    # An array does not say its channel order. Where the data set is unknown, the preprocessor tells.
+    known = [inner for inner in nested(dataset) if isinstance(inner, BenchmarkDataset | CIFAR10)]
+    swaps = getattr(getattr(classifier, "data_preprocessor", None), "to_rgb", False)
+    holds_bgr = isinstance(known[0], BenchmarkDataset) if known else swaps
+
+    def pixels() -> np.ndarray:
+        # In a ConcatDataset, sample_idx counts within each part; with shuffling, only sample_idx is right.
+        info = dataset.get_data_info(place)
+        if info["sample_idx"] != sample_idx:
+            info = dataset.get_data_info(int(sample_idx))
+        if int(info["gt_label"]) != label:
+            raise LookupError("its sample_idx leads to another image")
+        held = np.asarray(info["img"]).squeeze()
+        return held[..., 2::-1] if held.ndim == 3 and holds_bgr else held
+
+    return _inline(f"image {place}", pixels)
+
+
+def _inline(name: str, pixels: Callable[[], np.ndarray]) -> str | None:
+    try:
+        image = Image.fromarray(pixels()).convert("RGB")
+    # Storage back ends, decoders and users' data sets each fail in their own way.
+    except Exception as error:
+        warn(f"The report cannot show {name}: {error!r}")
+        return None
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return encoded(image, "png" if max(image.size) <= _LOSSLESS_UP_TO else "jpeg")
