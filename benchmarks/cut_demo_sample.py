@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bilt_mm.apis.demo import SAMPLE
+from bilt_mm.apis.demo_run import SAMPLE
 from bilt_mm.datasets import FashionMNISTDataset
 from bilt_mm.files import atomic_path
 

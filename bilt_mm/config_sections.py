@@ -23,17 +23,17 @@ def tree_specs(config: Any) -> list[Any]:
     return [section["hierarchy"] for section in sections(config) if section.get("hierarchy") is not None]
 
 
-def with_trees(config: Any, tree_of: Callable[[Any], Any]) -> Any:
-    """A copy of a config, in which each tree is what ``tree_of`` makes of it."""
+def with_values(config: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
+    """A copy of a config, in which the value of each key of ``readers`` is what its reader makes of it."""
     if isinstance(config, dict):
         return type(config)(
             {
-                key: tree_of(value) if key in TREE_KEYS and value is not None else with_trees(value, tree_of)
+                key: readers[key](value) if key in readers else with_values(value, readers)
                 for key, value in config.items()
             }
         )
     if type(config) in (list, tuple):
-        return type(config)(with_trees(item, tree_of) for item in config)
+        return type(config)(with_values(item, readers) for item in config)
     return config
 
 

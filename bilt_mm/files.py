@@ -1,4 +1,4 @@
-"""Writing files without losing anything."""
+"""Telling which files count, and writing files without losing anything."""
 
 import io
 import itertools
@@ -16,6 +16,12 @@ from bilt_mm.errors import InputError
 
 UNFINISHED = ".unfinished-"
 """Starts the name of a file that is still being written. One that a kill leaves behind can be deleted."""
+_LEFT_BY_PROGRAMS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that programs leave behind."""
+    return name.startswith(".") or name in _LEFT_BY_PROGRAMS
 
 
 def require_new(path: str | os.PathLike[str]) -> Path:

@@ -9,9 +9,9 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.config_sections import sections
+from bilt_mm.config_sections import tree_specs
 from bilt_mm.errors import InputError
-from bilt_mm.hierarchy import Hierarchy, HierarchySpec, as_hierarchy
+from bilt_mm.hierarchy import Hierarchy, HierarchySpec
 from bilt_mm.hierarchy.labels import Labels
 from bilt_mm.hierarchy.matching import NO_NODE, display_name
 from bilt_mm.messages import listed
@@ -57,16 +57,10 @@ class Coverage:
         return "\n".join(lines)
 
 
-def config_tree(cfg: Config) -> Hierarchy:
-    """The tree of a config's model, or else the first that it names anywhere."""
-    return as_hierarchy(config_tree_spec(cfg))
-
-
 def config_tree_spec(cfg: Config) -> HierarchySpec:
-    """The same, as the config names it."""
-    for section in sections([cfg.get("model"), cfg.get("post_processor"), *cfg.values()]):
-        if section.get("hierarchy") is not None:
-            return section["hierarchy"]
+    """The tree of a config's model, or else the first that it names anywhere, as the config names it."""
+    if specs := tree_specs([cfg.get("model"), cfg.get("post_processor"), *cfg.values()]):
+        return specs[0]
     raise InputError("The config names no tree: no part of it has hierarchy=.")
 
 

@@ -82,7 +82,7 @@ def compare_fallbacks(
     if save_logits:
         require_new(save_logits)
     runner = build_test_runner(cfg, checkpoint, amp=amp)
-    named = runner.with_trees_read(runner.cfg.get("post_processor") or {}).get("hierarchy")
+    named = runner.with_files_read(runner.cfg.get("post_processor") or {}).get("hierarchy")
     tree = None if named is None else as_hierarchy(named)
     calibration = network_outputs(runner, calibration_loader(runner.cfg), "calibration", tree)
     test = network_outputs(runner, runner.cfg.test_dataloader, "test", tree)

@@ -3,7 +3,10 @@
 from numbers import Real
 from typing import Any
 
+from torch import Tensor
+
 from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.decider import Answers
 from bilt_mm.calibration.estimator import Estimator
 from bilt_mm.calibration.open_estimator import OpenEstimator
 from bilt_mm.calibration.shared_estimator import SharedEstimator
@@ -11,6 +14,8 @@ from bilt_mm.calibration.slides_estimator import SlidesEstimator
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.cautions import reward_cautions
 from bilt_mm.hierarchy import HierarchySpec
+
+_ROWS_COMPARED = 100
 
 
 class GeneralizedLogitPostProcessor(PostProcessor):
@@ -64,7 +69,20 @@ class GeneralizedLogitPostProcessor(PostProcessor):
             {"unseen": self.unseen} if self.unseen else {}
         )
 
+    def answer(self, logits: Tensor, start: Tensor) -> Answers:
+        # The slides' estimator reads the height of the logits too, which probabilities have lost.
+        if self.estimator == "slides" and self.seen is not None and len(logits) > 1:
+            fitted_on = self.seen.logits(self.hierarchy.num_classes, slice(_ROWS_COMPARED))
+            if _sum_to_one(logits) != _sum_to_one(fitted_on):
+                kind = "probabilities" if _sum_to_one(fitted_on) else "logits"
+                raise CalibrationError(f"estimator='slides' was fitted on {kind}, and takes nothing else.")
+        return super().answer(logits, start)
+
     def _new_estimator(self) -> Estimator:
         if self.estimator == "slides":
             return SlidesEstimator(self.hierarchy, start_by_posterior=self.start_leaf == "posterior")
         return OpenEstimator(self.hierarchy, self.unseen) if self.unseen else SharedEstimator(self.hierarchy)
+
+
+def _sum_to_one(logits: Tensor) -> bool:
+    return bool((logits[:_ROWS_COMPARED].float().logsumexp(dim=1).abs() < 1e-3).all())

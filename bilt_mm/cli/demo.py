@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from bilt_mm.apis.demo import demo
+from bilt_mm.apis.demo_run import demo
 from bilt_mm.cli.options import add_verbose_argument
 from bilt_mm.cli.test import in_plain_words
 from bilt_mm.engine.brief_output import brief_output

@@ -4,7 +4,7 @@ from typing import Any
 
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.benchmark import BenchmarkDataset
+from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.errors import InputError
 
 

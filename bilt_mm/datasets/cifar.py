@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.benchmark import BenchmarkDataset
+from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.errors import InputError
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from mmpretrain.datasets.categories import FASHIONMNIST_CATEGORITES
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.benchmark import BenchmarkDataset
+from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.errors import InputError
 
 

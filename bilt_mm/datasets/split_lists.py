@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from mmpretrain.registry import DATASETS
 
-from bilt_mm.datasets.benchmark import BenchmarkDataset
+from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.errors import InputError
 
 

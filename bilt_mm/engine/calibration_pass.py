@@ -20,10 +20,10 @@ from bilt_mm.checkpoints import Checkpoint, records
 from bilt_mm.config_sections import sections
 from bilt_mm.datasets.overlap import shared_images, survey_of
 from bilt_mm.engine.data_loaders import is_wrapper, wrappers_in
+from bilt_mm.engine.distributed import others_waiting
 from bilt_mm.engine.image_record import TOLERATED_OVERLAP
 from bilt_mm.engine.post_processor_config import build_post_processor
 from bilt_mm.engine.predictor import tta_model_in
-from bilt_mm.engine.ranks import others_waiting
 from bilt_mm.engine.runner import TreeRunner
 from bilt_mm.engine.testing_hooks import OutputsHook
 from bilt_mm.errors import CalibrationError
@@ -54,9 +54,9 @@ def calibrate_in(
     hook = runner.tree_hook
     with runner.running():
         runner.take_weights(checkpoint)
-        options = runner.with_trees_read(cfg.get("post_processor") or {})
+        options = runner.with_files_read(cfg.get("post_processor") or {})
         post = build_post_processor(options, hook.tree or checkpoint.outputs.tree)
-        loader = runner.build_dataloader(runner.with_trees_read(loader), runner.seed)
+        loader = runner.build_dataloader(runner.with_files_read(loader), runner.seed)
         if post.unseen:
             # Before the pass over the images.
             names = {name for wrapper in wrappers_in(loader.dataset) for name in wrapper.unseen_classes}
@@ -85,7 +85,7 @@ def calibrate_in(
 def network_outputs(runner: TreeRunner, loader: Any, role: str, tree: Hierarchy | None) -> Outputs:
     """The logits, decisions and labels of all of a data loader's config, in ``tree`` or else in the run's."""
     hook = _ColumnsHook(tree, lambda batch: dict(logits=batch.logits, leaves=batch.leaves, labels=batch.truths))
-    runner.gather(hook, runner.with_trees_read(loader), role)
+    runner.gather(hook, runner.with_files_read(loader), role)
     assert hook.reader is not None
     columns = hook.joined()
     outputs = Outputs(hook.reader.tree, columns["logits"], labels=columns["labels"], unseen=[None] * len(hook.rows))
@@ -112,7 +112,7 @@ def _warn_of_overlap(runner: TreeRunner, dataset: Any, other_loader: Any, split:
     if not other_loader:
         return
     try:
-        other = runner.with_trees_read(other_loader["dataset"])
+        other = runner.with_files_read(other_loader["dataset"])
         # A wrapper may leave its tree to the head.
         for wrapper in filter(is_wrapper, list(sections(other))):
             wrapper.setdefault("hierarchy", tree)

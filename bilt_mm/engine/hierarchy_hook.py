@@ -78,7 +78,7 @@ class HierarchyHook(Hook):
         if spec is None and isinstance(own, Mapping) and "classes" in own:
             spec = {key: value for key, value in own.items() if key not in ("classes", "first_classes")}
         # A graph may be a tree only once it is pruned.
-        whole = self._runner.with_trees_read({"taxonomy": spec})["taxonomy"]
+        whole = self._runner.with_files_read({"taxonomy": spec})["taxonomy"]
         return whole if isinstance(whole, Hierarchy) else None
 
     def outputs_for(self, dataset: Any) -> Labels:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mmengine.config import Config
@@ -15,25 +15,26 @@ from torch import nn
 
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.checkpoints.safe_loading import safe_loading
-from bilt_mm.config_sections import tree_specs, type_name, with_trees
+from bilt_mm.config_sections import TREE_KEYS, tree_specs, type_name, with_values
 from bilt_mm.engine import data_loaders, work_dir
 from bilt_mm.engine.brief_output import ProgressHook, is_brief, keep_off_the_screen, without_prints
 from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
+from bilt_mm.engine.distributed import CpuRanks, RanksHook
 from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
 from bilt_mm.engine.image_record import ImageRecordHook
 from bilt_mm.engine.left_out import LeftOutHook
 from bilt_mm.engine.predictor import Predictor, unwrap
-from bilt_mm.engine.ranks import CpuRanks, RanksHook
 from bilt_mm.engine.resuming import ResumeHook
 from bilt_mm.engine.testing_hooks import AnswerHook, OutputsHook
 from bilt_mm.engine.tuning import Tuning, on_device, tune
-from bilt_mm.errors import HierarchyError, InputError
+from bilt_mm.errors import InputError
 from bilt_mm.evaluation.tree_metric import TreeMetric
 from bilt_mm.files import atomic_path
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.messages import LOG, warn
 from bilt_mm.models.heads.tree_head import TreeHead
+from bilt_mm.photos.manifest import Manifest
 
 # In the order in which a run takes its tree from them.
 _EVALUATORS = ("test_evaluator", "val_evaluator")
@@ -59,28 +60,19 @@ class TreeRunner(CpuRanks):
     def __init__(self, *args: Any, **options: Any) -> None:
         options = _by_name(args, options)
         self.role, self.only_gathers = "test", False
-        self._trees: dict[str, Any] = {}
+        self._files_read: dict[str, Any] = {}
         self._checkpoints: dict[str, Any] = {}
         self._log_files: list[logging.Handler] = []
         cfg = options.pop("cfg", None) or {}
         self._device = cfg.get("device")
-        options = self.with_trees_read(options)
+        options = self.with_files_read(options)
         with self.running():
             super().__init__(**options, cfg=_formatted_once(cfg))
 
-    def with_trees_read(self, config: Any) -> Any:
-        """A copy of a part of a config, with a ``Hierarchy`` for each tree. A run reads each once."""
-
-        def read(spec: Any) -> Any:
-            if not isinstance(spec, str | os.PathLike | Mapping):
-                return spec
-            # A part that this run never builds may name a file that is gone. Any other fails when it is built.
-            with contextlib.suppress(HierarchyError):
-                if repr(spec) not in self._trees:
-                    self._trees[repr(spec)] = as_hierarchy(spec)
-            return self._trees.get(repr(spec), spec)
-
-        return with_trees(config, read)
+    def with_files_read(self, config: Any) -> Any:
+        """A copy of a part of a config, with each ``Hierarchy`` and ``Manifest`` built. A run reads each once."""
+        readers = {**dict.fromkeys(TREE_KEYS, as_hierarchy), "manifest": Manifest.read}
+        return with_values(config, {key: functools.partial(self._read, read) for key, read in readers.items()})
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -125,7 +117,7 @@ class TreeRunner(CpuRanks):
         tune(self)
         self._test_cfg = self._test_loop if isinstance(self._test_loop, Mapping) else None
         parts = {name: getattr(self, f"_{name}") for name in (*_EVALUATORS, *_LOADERS)}
-        named = _trees_named(self.with_trees_read(self.cfg.get("post_processor")), parts)
+        named = _trees_named(self.with_files_read(self.cfg.get("post_processor")), parts)
         self.tree_hook = HierarchyHook(self, named[0] if named else None)
         hooks = [self.tree_hook, AnswerHook(), ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()]
         if is_brief():
@@ -187,9 +179,20 @@ class TreeRunner(CpuRanks):
     def dump_config(self) -> None:
         work_dir.dump_config(self)
 
+    def _read(self, read: Callable[[Any], Any], spec: Any) -> Any:
+        if not isinstance(spec, str | os.PathLike | Mapping):
+            return spec
+        # A part that this run never builds may name a file that is gone. Any other fails when it is built.
+        with contextlib.suppress(InputError):
+            if repr(spec) not in self._files_read:
+                self._files_read[repr(spec)] = read(spec)
+        return self._files_read.get(repr(spec), spec)
+
     def _init_model_weights(self) -> None:
-        with without_prints():
-            super()._init_model_weights()
+        # On resuming, pretrained weights would be downloaded only to be replaced.
+        if not self._resume:
+            with without_prints():
+                super()._init_model_weights()
 
     def _log_env(self, *args: Any) -> None:
         # Both Runners call this as soon as they have a logger.

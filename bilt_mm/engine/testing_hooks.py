@@ -57,7 +57,7 @@ class AnswerHook(Hook):
 
     def _post_processor(self, runner: Runner) -> PostProcessor | None:
         """The checkpoint's, with the config's goal."""
-        wanted = runner.with_trees_read(runner.cfg.get("post_processor"))
+        wanted = runner.with_files_read(runner.cfg.get("post_processor"))
         if self.calibration is None:
             if wanted:
                 raise CalibrationError(

@@ -9,12 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
-from mmengine.device import get_device
 
 from bilt_mm.calibration.inputs import require_unseen_classes
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.image_record import TOLERATED_OVERLAP
+from bilt_mm.engine.tuning import usable_device
 from bilt_mm.errors import InputError, require_number
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
@@ -57,16 +56,6 @@ class FitOptions(PhotoOptions):
         require_number("The command", "--min-pictures", self.min_pictures)
         require_number("The command", "--set-aside", self.set_aside)
 
-    def torch_device(self) -> torch.device:
-        """The device to train on."""
-        try:
-            return torch.zeros(1, device=self.device or get_device()).device
-        except (RuntimeError, AssertionError, ImportError):  # each kind of device has its own
-            raise InputError(
-                f"This computer has no device {self.device!r}. Give --device cpu, or cuda or cuda:1 for NVIDIA's GPUs, "
-                "or mps for Apple's."
-            ) from None
-
 
 @dataclass
 class Plan:
@@ -95,7 +84,7 @@ class Plan:
     @classmethod
     def of(cls, options: FitOptions) -> "Plan":
         """Survey the photos, choose the classes, and hold out the splits that are missing."""
-        options.torch_device()
+        usable_device(options.device)
         start = Checkpoint.read(options.start) if options.start else None
         photos = read_photos(options, allow_unseen=bool(options.unseen))
         manifest, taxonomy = leaks.without_contradictions(photos.manifest), photos.taxonomy

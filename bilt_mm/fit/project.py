@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning
+from bilt_mm.engine.tuning import usable_device
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new, unused_path
 from bilt_mm.fit.planning import TARGET_ACCURACY, FitOptions, Plan
@@ -64,7 +65,9 @@ def choose_recipe(plan: Plan, deadline: float | None = None) -> Recipe:
         if backbone not in (None, own):
             raise InputError(f"{options.start} holds a {own}, not a {backbone}. Leave out --backbone.")
         backbone, size = own, size or own_size
-    recipe = Recipe.usual(backbone, size, options.epochs, plan.size("train"), plan.side, options.torch_device().type)
+    recipe = Recipe.usual(
+        backbone, size, options.epochs, plan.size("train"), plan.side, usable_device(options.device).type
+    )
     recipe = replace(recipe, balance=options.balance)
     return recipe if deadline is None else best_within(plan, deadline, recipe, backbone, size, measure)
 

@@ -14,7 +14,7 @@ from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
 from bilt_mm.checkpoints.rebuilding import for_inference
-from bilt_mm.engine.tuning import Tuning
+from bilt_mm.engine.tuning import Tuning, usable_device
 from bilt_mm.errors import InputError
 from bilt_mm.fit.planning import Plan
 from bilt_mm.fit.recipes import MOST_PASSES, RESNETS, Recipe, largest_size
@@ -84,7 +84,7 @@ def measure(plan: Plan, recipe: Recipe) -> Timing:
         build = time.monotonic() - started
         pipelines = Compose(cfg.train_pipeline), Compose(cfg.test_pipeline)
     model.head.labels_are_matched = True
-    tuning.lay_out(model.to(plan.options.torch_device()))
+    tuning.lay_out(model.to(usable_device(plan.options.device)))
     optimiser = OptimWrapper(torch.optim.AdamW(model.parameters(), fused=device in ("cpu", "cuda") or None))
 
     def seconds(pipeline: Compose, step: Callable[[Any], Any]) -> float:

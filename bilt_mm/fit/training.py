@@ -17,10 +17,8 @@ from bilt_mm.report import add_report
 def train_calibrate_test(cfg: Config, model: Path, report: Path) -> dict[str, Any]:
     """Unless ``model`` exists, train from wherever ``cfg.work_dir`` stopped, and calibrate. Then test it."""
     running, latest = copy.deepcopy(cfg), latest_checkpoint(cfg.work_dir)
-    if latest or model.exists():
+    if latest:
         running.resume, running.load_from = True, latest
-        # The backbone's first weights would be downloaded only to be replaced.
-        running.model.backbone.init_cfg = None
     runner = build_runner(running)
     if not model.exists():
         if latest:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
+from bilt_mm.files import is_hidden
 from bilt_mm.messages import counted, warn
 from bilt_mm.photos.decoding import picture_suffixes
 
 FolderPath = tuple[str, ...]
 """The names that lead to a folder from the one that the user gave."""
-_LEFT_BY_PROGRAMS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
 def image_folders(folder: Path, *, others: Counter[str] | None = None) -> Iterator[tuple[Path, list[Path]]]:
@@ -36,7 +36,7 @@ def picture_names(
     names, subfolders = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _LEFT_BY_PROGRAMS:
+            if is_hidden(entry.name):
                 continue
             if entry.is_symlink() and not os.path.exists(entry.path):
                 warn(f"{entry.path} is skipped: it is a link to itself, or to nothing.")

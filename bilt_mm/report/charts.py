@@ -41,7 +41,6 @@ def reliability_chart(fallback: dict[str, Any]) -> str:
         joined, label = images >= _IMAGES_TO_JOIN, f"{name}\nECE {bins['ece']:.1%}"
         axes.plot(confidence[joined], accuracy[joined], color=colour, linewidth=1.5, label=label)
         axes.scatter(confidence, accuracy, 10 + 160 * images / images.sum(), colour, linewidths=0, zorder=3)
-    axes.xaxis.set_major_formatter(_percent)
     return _svg_with_legend(figure)
 
 
@@ -50,6 +49,7 @@ def _chart(horizontal: str, vertical: str) -> tuple[Figure, Axes]:
     axes = figure.add_subplot(axisbelow=True, facecolor="white")
     axes.set_xlabel(horizontal, color=_GREY)
     axes.set_ylabel(vertical, color=_GREY)
+    axes.xaxis.set_major_formatter(_percent)
     axes.yaxis.set_major_formatter(_percent)
     axes.tick_params(length=0, labelcolor=_GREY)
     axes.grid(color=_RULE)

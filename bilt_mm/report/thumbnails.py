@@ -11,8 +11,8 @@ from mmpretrain.datasets import CIFAR10
 from PIL import Image
 from torch import nn
 
-from bilt_mm.datasets.benchmark import BenchmarkDataset
 from bilt_mm.datasets.loading import decoded
+from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.hierarchy.labels import nested
 from bilt_mm.messages import warn
 

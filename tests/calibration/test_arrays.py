@@ -70,6 +70,13 @@ def test_probabilities_give_the_answers_of_their_logits(total):
     assert torch.equal(on_shares.predict(new).node, expected)
 
 
+def test_the_slides_estimator_takes_only_the_kind_that_it_was_fitted_on():
+    logits, labels = samples()
+    post = GeneralizedLogitPostProcessor(TREE, estimator="slides").fit(logits, labels)
+    with pytest.raises(InputError, match="fitted on logits"):
+        post.predict(torch.tensor(logits).softmax(dim=1))
+
+
 def test_scores_of_no_clear_kind_are_refused_until_it_is_named():
     logits, labels = samples()
     cosines = torch.tensor(logits).sigmoid()

@@ -10,7 +10,7 @@ import pytest
 from projects import HUES, PATHS, RESNET, config, saved, write_images, write_tree
 
 from bilt_mm.apis import build_runner, load_config
-from bilt_mm.apis.demo import SAMPLE
+from bilt_mm.apis.demo_run import SAMPLE
 from bilt_mm.cli import main
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.photos.manifest import Manifest

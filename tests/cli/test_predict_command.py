@@ -12,6 +12,7 @@ from tiny_models import models  # noqa: F401
 
 from bilt_mm.cli import main
 from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference.answerer import Answerer
 
 # ruff: noqa: F811
 
@@ -91,6 +92,13 @@ def test_names_stay_text(models, predict):
     assert files[:4] == [f"'{name}" for name in names[:4]]
     out = predict(models.photos, "--format", "csv")[1]
     assert '"\'=SUM(1)"' in out and '"=' not in out
+
+
+def test_a_long_run_has_no_file_that_a_kill_would_leave(models, predict, monkeypatch):
+    found, results = [], Answerer.results
+    monkeypatch.setattr(Answerer, "results", lambda *given: found.extend(Path().iterdir()) or results(*given))
+    assert predict(models.photos, "--out", "all.csv")[0] == 0
+    assert (found, list(Path().iterdir())) == ([], [Path("all.csv")])
 
 
 def test_no_file_is_overwritten(models, predict):

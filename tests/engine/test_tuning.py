@@ -3,6 +3,7 @@
 import huggingface_hub.constants
 import pytest
 import torch
+from mmengine.device import get_device
 from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from projects import HEADS, HUES, PATHS, config, train, weights, write_images
@@ -90,3 +91,13 @@ def test_weights_from_hugging_face_reach_the_backbone(root, monkeypatch):
     cfg.model.backbone.init_cfg.checkpoint = "hf://someone/absent"
     with pytest.raises(CheckpointError, match="cannot be downloaded"):
         train(cfg)
+    cfg.resume, cfg.train_cfg.max_epochs = True, 2
+    assert build_runner(cfg).train(), "Resuming needs no download."
+
+
+def test_a_device_that_is_named_is_used_for_that_run_alone(root, monkeypatch):
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "meta")
+    model = build_runner(config(root, TREE, epochs=1, device="cpu")).train()
+    assert (next(model.parameters()).device.type, get_device()) == ("cpu", "meta")
+    with pytest.raises(InputError, match="'cuda:7' cannot be used"):
+        build_runner(config(root, TREE, device="cuda:7"))

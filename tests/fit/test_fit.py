@@ -160,7 +160,7 @@ def test_the_recipe_goes_by_what_the_device_has(monkeypatch, device, has_bfloat1
 
 def test_a_device_that_is_not_there_is_refused_first(capsys):
     assert main(["fit", "nowhere", "--out", "out", "--device", "cuda:7"]) == 1
-    assert "has no device 'cuda:7'" in capsys.readouterr().err
+    assert "'cuda:7' cannot be used" in capsys.readouterr().err
 
 
 def test_a_model_whose_weights_fit_one_size_gets_that():

@@ -15,6 +15,7 @@ import bilt_mm
 from bilt_mm import apis
 from bilt_mm.cli import main
 from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
+from bilt_mm.errors import InputError
 from bilt_mm.fit import fit_folder
 from bilt_mm.hierarchy import as_hierarchy
 
@@ -57,6 +58,22 @@ def relabel(split):
 
 def test_the_tree_and_each_table_are_read_once(first_fit):
     assert [first_fit[1][name] for name in ("tree.txt", "train.csv", "val.csv", "test.csv")] == [1, 1, 1, 1]
+
+
+def test_one_runner_trains_calibrates_and_tests(first_fit):
+    (log,) = first_fit[0].glob("out/run/*/*.log")
+    assert log.read_text().count("System environment") == 1
+    assert first_fit[1]["pictures.csv"] <= 2, "Once for its digest, and once for the Runner."
+
+
+def test_the_model_keeps_the_whole_taxonomy(project, capsys):
+    Path("out/model.pth").rename("model.pth")
+    shutil.rmtree("out")
+    Path("list.txt").write_text("low\nunpictured\n")
+    assert {result["pred_class"] for result in bilt_mm.load("model.pth", only="list.txt")("photos/test")} <= {"1", "2"}
+    assert "cannot give 1 name of the checklist: unpictured" in capsys.readouterr().err
+    with pytest.raises(InputError, match="'unpictured' is"):
+        bilt_mm.load("model.pth", only=["low", "unpicturd"])
 
 
 def test_the_folder_needs_only_the_photos_and_works_from_anywhere(project, monkeypatch):

@@ -141,6 +141,15 @@ def test_a_pipeline_without_a_loader_gets_what_its_data_set_held(tmp_path, datas
     assert inputs[:, 0, 0].tolist() == pixel
 
 
+def test_a_checklist_keeps_bilts_decision(models):
+    plain = HierarchicalInferencer(models.checkpoints["exact_calibrated"])
+    listed = HierarchicalInferencer(models.checkpoints["exact_calibrated"], only=models.tree.classes[1:])
+    results = listed(models.photos, batch_size=8)
+    ranks = plain.model.head.rank(torch.tensor(scores(results)).log())[1]
+    assert [result["pred_label"] for result in results] == (ranks[:, 1:].argmax(dim=1) + 1).tolist()
+    assert [result["pred_label"] for result in results] != scores(results).argmax(axis=1).tolist()
+
+
 def test_images_of_unlike_sizes_share_no_batch(models, tmp_path):
     changes = {"test_dataloader.dataset.pipeline": [PIPELINE[0], PIPELINE[-1]]}
     inferencer = HierarchicalInferencer(edited(models.checkpoints["flat"], tmp_path / "m.pth", changes))

@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
+from bilt_mm.files import is_hidden
 from bilt_mm.hierarchy.categories import INATURALIST_RANKS
 from bilt_mm.hierarchy.readers.source import PICTURE_SUFFIX, Source
 from bilt_mm.hierarchy.tree import MAX_DEPTH, MAX_NODES, Hierarchy, NodePath, natural_order, renamed
 from bilt_mm.messages import counted, listed
 
 INATURALIST_FOLDER = re.compile(r"\d{5}(_[^_/]*){6}_[^/]+/?")
-_JUNK = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _PICTURE_FILE = re.compile(f"{PICTURE_SUFFIX}$", re.IGNORECASE)
 _AIRCRAFT_RANKS = ("manufacturer", "family", "variant")
 
@@ -31,7 +31,7 @@ def contents(source: Source, folder: Path) -> tuple[list[str], bool]:
     """The names of the folders in ``folder``, in order, and whether it holds a picture."""
     try:
         with os.scandir(folder) as entries:
-            shown = (entry for entry in entries if not entry.name.startswith(".") and entry.name not in _JUNK)
+            shown = (entry for entry in entries if not is_hidden(entry.name))
             is_folder = {entry.name: _is_folder(entry) for entry in shown}
     except OSError as error:
         raise source.error(f"{error.filename} cannot be listed: {error.strerror}.") from None
