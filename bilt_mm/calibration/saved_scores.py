@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -212,8 +213,12 @@ def _headed(header: Row, wanted: Sequence[str]) -> list[int]:
 
 def _number(text: str, decimal_comma: bool) -> float:
     """NaN for a blank."""
-    text = text.removesuffix("%")
-    return float(text.replace(",", ".") if decimal_comma else text) if text else np.nan
+    if not text:
+        return np.nan
+    plain = unicodedata.normalize("NFKC", text).removesuffix("%").replace("−", "-")
+    if np.isnan(value := float(plain.replace(",", ".") if decimal_comma else plain)):
+        raise ValueError(f"{text!r} is no number")
+    return value
 
 
 def _is_number(text: str, decimal_comma: bool) -> bool:
@@ -236,9 +241,10 @@ def _read_table(source: ScoresFile, taxonomy: Hierarchy) -> SavedScores:
         return _from_lists(source, _long_entries(file, header, rows, decimal_comma), taxonomy)
 
     # A class may be called "file".
-    scored = [at for at, known in enumerate(is_class) if known and _is_number(cell(first[1], at), decimal_comma)]
+    text = [at for at in _headed(header, _FILE_HEADINGS + _LABEL_HEADINGS) if not _is_number(cell(first[1], at), True)]
+    scored = [at for at, known in enumerate(is_class) if known and at not in text]
     others = {at: list[str]() for at in range(len(header)) if at not in scored}
-    values, in_percent, text = [], False, _headed(header, _FILE_HEADINGS + _LABEL_HEADINGS)
+    values, in_percent = [], False
     for line, row in rows:
         if len(row) > len(header):
             raise file.error("The row has more cells than there are headings.", line)
@@ -291,6 +297,8 @@ def _long_entries(
     # A coarser rank must not stand in for a species that the tree lacks.
     names = [names[0], *_headed(header, ["common name"])]
     for line, row in rows:
+        if blank := [header[at] for at in (files[0], names[0], score) if not cell(row, at)]:
+            raise file.error(f"The row has no {blank[0]}.", line)
         try:
             value = _number(cell(row, score), decimal_comma)
         except ValueError as error:

@@ -44,7 +44,7 @@ def kind_of(scores: Tensor) -> str | None:
     """The kind of scores (N, K), by the first rule that fits; None if none does.
 
     1. With a negative number, they are logits.
-    2. If each row sums to 1, or has zeros and sums to less, they are probabilities.
+    2. If each row sums to 1, or lists its best few among zeros, they are probabilities.
     3. The same for 100, if a row reaches 90, makes them percentages.
     4. With a number above 1 they are logits, unless they look like a list of the best few: several numbers among zeros.
     """
@@ -55,7 +55,9 @@ def kind_of(scores: Tensor) -> str | None:
     # Rounding errors add up as a random walk does. Half precision alone costs up to a hundredth.
     slack = 0.01 + min(0.1, 1.5 * _rounding_unit(shares) * scores.shape[1] ** 0.5)
     sums = shares.sum(dim=1)
-    if (sums <= 1 + slack).all() and (has_zeros | (sums >= 1 - slack)).all():
+    # No class that is left out of a list of the best few can have more than the last one on it.
+    unlisted = (shares == 0).sum(dim=1) * shares.masked_fill(shares == 0, 1).amin(dim=1)
+    if ((sums <= 1 + slack) & (sums + unlisted >= 1 - slack)).all():
         if not is_scaled:
             return "probabilities"
         if sums.max() >= _FULLEST_ROW:

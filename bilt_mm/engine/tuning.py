@@ -78,9 +78,8 @@ def usable_device(name: str | torch.device | None) -> torch.device:
         return torch.empty(0, device=name or get_device()).device
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
-        raise InputError(
-            f"The device {str(name)!r} cannot be used ({reason}). Try cpu, or cuda for NVIDIA's GPUs, or mps for Apple's."
-        ) from error
+        remedy = "Try cpu, or cuda for NVIDIA's GPUs, or mps for Apple's."
+        raise InputError(f"The device {str(name)!r} cannot be used ({reason}). {remedy}") from error
 
 
 @contextmanager

@@ -271,6 +271,14 @@ def test_scores_of_no_clear_kind_and_misspelt_headings_are_refused(capsys):
     assert "'klass 11' (nearest: 'group 3/class 11'" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("damage", "message"), [("n/a", "line 2"), ("NaN", "line 2"), ("", "kind is not clear")])
+def test_a_damaged_score_is_refused(damage, message):
+    shares = shares_of(outputs(1)[0])
+    file = write_wide(shares, lambda share: damage if share == shares[0].max() else str(share))
+    with pytest.raises(InputError, match=message):
+        ScoresFile(file).read(Hierarchy.from_paths(PATHS))
+
+
 def test_the_reference_scores(shared_data):
     folder = shared_data / "cases/exports"
     tree = Hierarchy.from_file(folder / "scores_tree.csv")

@@ -63,7 +63,7 @@ def test_the_tree_and_each_table_are_read_once(first_fit):
 def test_one_runner_trains_calibrates_and_tests(first_fit):
     (log,) = first_fit[0].glob("out/run/*/*.log")
     assert log.read_text().count("System environment") == 1
-    assert first_fit[1]["pictures.csv"] <= 2, "Once for its digest, and once for the Runner."
+    assert first_fit[1]["pictures.csv"] <= 3, "For its digest, its delimiter and its rows."
 
 
 def test_the_model_keeps_the_whole_taxonomy(project, capsys):
