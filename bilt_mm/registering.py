@@ -6,6 +6,7 @@ That takes seconds, for it imports MMPretrain, and trees, metrics and post-proce
 
 import importlib
 import sys
+import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -41,6 +42,8 @@ class _Waiting:
 
 def register_with_the_host() -> None:
     """Register now if MMEngine has been imported, and otherwise as soon as it is."""
+    # On import, mmcv-lite warns that it lacks a compiled operator which no classifier uses.
+    warnings.filterwarnings("ignore", message="Fail to import ``MultiScaleDeformableAttention``")
     if "mmengine" in sys.modules:
         importlib.import_module("bilt_mm.engine")
     else:

@@ -46,16 +46,15 @@ class Fitted(NamedTuple):
         if "confidence" in goal:
             return Decider(estimator, climbing_cautions, torch.tensor(goal["confidence"]).float(), place)
         target, delta = goal["target_accuracy"], goal.get("delta")
+        asked = f"a target of {100 * target:g}%" + (f" with delta={delta:g}" if delta else "")
         if len(self.shares):
+            lacking = "calibration pictures or unseen classes" if unseen else "calibration pictures"
             caution = weighted_caution(self.scores, self.shares, target, delta)
-            shortfall = (
-                f"There are too few calibration pictures{' or unseen classes' * bool(unseen)} for {goal}, so every "
-                "answer is withdrawn to the root."
-            )
+            shortfall = f"There are too few {lacking} for {asked}, so every answer is withdrawn to the root."
         else:
             caution, needed = conformal_caution(self.scores, target, delta), samples_needed(target, delta)
             shortfall = (
-                f"The calibration set is too small for {goal}, so every answer is withdrawn to the root. It takes at "
+                f"The calibration set is too small for {asked}, so every answer is withdrawn to the root. It takes at "
                 f"least {2 * needed - 1 if estimator.learns else needed:,} samples."
             )
         if caution == torch.inf:

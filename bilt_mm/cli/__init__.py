@@ -1,12 +1,16 @@
 """The ``bilt-mm`` command. Each subcommand is a module with ``add_arguments`` and ``run``."""
 
+import _thread
 import argparse
 import ast
+import functools
 import importlib
 import io
 import logging
 import os
+import signal
 import sys
+import threading
 import time
 import warnings
 from collections import UserDict
@@ -62,7 +66,32 @@ def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status: 1 for bad input, 2 for bad arguments."""
-    argv = sys.argv[1:] if argv is None else argv
+    _prepare_for_ctrl_c()
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        print("\nbilt-mm: stopped.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+@functools.cache
+def _prepare_for_ctrl_c() -> None:
+    """A terminal interrupts every process of a command, and only the first should answer."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    report = sys.unraisablehook
+
+    def raise_again(unraisable: Any) -> None:
+        # Within a finaliser or a fork's handler, Python would print the interruption and go on.
+        if isinstance(unraisable.exc_value, KeyboardInterrupt):
+            threading.Timer(0.1, _thread.interrupt_main).start()
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = raise_again
+
+
+def _run(argv: Sequence[str]) -> int:
     # Before the command's imports, which count against a time limit.
     args = argparse.Namespace(started=time.monotonic())
     build_parser(argv[:1]).parse_args(argv, args)
@@ -72,9 +101,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8" if is_windows_pipe else None, errors="backslashreplace")
     # On a full disk, every line that cannot be logged would print a traceback.
     logging.raiseExceptions = False
+    # Several steps of one command may notice the same thing.
+    show_once = functools.cache(lambda text: print(f"Warning: {text}", file=sys.stderr))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: show_once(str(message))
             status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()
         return status
@@ -82,9 +113,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes the output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except KeyboardInterrupt:
-        print(f"\nbilt-mm {args.command}: stopped.", file=sys.stderr)
-        return _INTERRUPTED
     except (InputError, OSError) as error:
         # The system's own errors name their cause and their file, as that of a full disk does.
         if not (isinstance(error, InputError | FileNotFoundError) or error.errno):

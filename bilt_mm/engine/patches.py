@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import pkgutil
-import warnings
 from typing import Any
 
 import mmengine.runner.checkpoint
@@ -44,6 +43,3 @@ if CAN_LOAD_SAFELY:
 # MMEngine and MMCV look for compiled operators with a function that Python 3.14 has dropped.
 if not hasattr(pkgutil, "find_loader"):
     pkgutil.find_loader = importlib.util.find_spec  # type: ignore[assignment]
-
-# On import, mmcv-lite warns that it lacks a compiled operator which no classifier uses.
-warnings.filterwarnings("ignore", message="Fail to import ``MultiScaleDeformableAttention``")

@@ -1,6 +1,7 @@
 """What a person sees, and what a script does."""
 
 import re
+import subprocess
 import sys
 
 import pytest
@@ -49,3 +50,33 @@ def test_a_pipe_gets_the_log(commands, capsys):
     assert "Epoch(train) [4]" in training
     assert "Wrote " in calibrating.splitlines()[-1]
     assert "lca/accuracy: 100.0000" in testing.splitlines()[-1]
+
+
+def test_a_warning_is_shown_once(commands, capsys):
+    commands[1] += ["--target-accuracy", "0.999"]
+    assert outputs(commands, capsys)[-1].count("Warning: The calibration set is too small for a target of 99.9%") == 1
+
+
+INTERRUPTIONS = {
+    "while importing": "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'numpy' and press())",
+    "while a worker starts": "os.register_at_fork(after_in_parent=press)",
+}
+
+
+@pytest.mark.parametrize("moment", INTERRUPTIONS)
+def test_ctrl_c_ends_every_process_with_one_line(commands, moment):
+    code = f"""
+import functools, os, signal, sys
+from bilt_mm.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+press = functools.cache(lambda: os.killpg(0, signal.SIGINT))
+{INTERRUPTIONS[moment]}
+sys.exit(main(sys.argv[1:]))
+"""
+    options = ["--cfg-options", "train_dataloader.num_workers=2", "train_cfg.max_epochs=200"]
+    command = [sys.executable, "-c", code, *commands[0], *options]
+    result = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    assert result.returncode == 130
+    assert [
+        line for line in result.stderr.splitlines() if line and "picture" not in line and "cut.png" not in line
+    ] == ["bilt-mm: stopped."]
