@@ -23,17 +23,13 @@ def tree_specs(config: Any) -> list[Any]:
     return [section["hierarchy"] for section in sections(config) if section.get("hierarchy") is not None]
 
 
-def with_values(config: Any, readers: Mapping[str, Callable[[Any], Any]]) -> Any:
-    """A copy of a config, in which the value of each key of ``readers`` is what its reader makes of it."""
+def with_sections(config: Any, change: Callable[[Any], Mapping[str, Any]]) -> Any:
+    """A copy of a config, in which each dict has the new entries that ``change`` gives for it."""
     if isinstance(config, dict):
-        return type(config)(
-            {
-                key: readers[key](value) if key in readers else with_values(value, readers)
-                for key, value in config.items()
-            }
-        )
+        entries = {key: value if key in TREE_KEYS else with_sections(value, change) for key, value in config.items()}
+        return type(config)({**entries, **change(config)})
     if type(config) in (list, tuple):
-        return type(config)(with_values(item, readers) for item in config)
+        return type(config)(with_sections(item, change) for item in config)
     return config
 
 

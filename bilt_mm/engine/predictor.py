@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from mmengine.model import BaseModel, BaseTTAModel, is_model_wrapper
-from mmpretrain.models import ImageClassifier
+from mmpretrain.models import AverageClsScoreTTA, ImageClassifier
 from mmpretrain.registry import MODEL_WRAPPERS
 from mmpretrain.structures import DataSample
 from torch import Tensor, nn
@@ -47,7 +47,15 @@ class Predictor(nn.Module):
     ) -> None:
         super().__init__()
         self.replaced, self.decision, self.post_processor, self._reader = model, decision, post_processor, reader
-        self._has_views = tta_model_in(model) is not None
+        # The scores of a user's head need not follow its logits, as where it corrects them for the classes' shares.
+        predict = getattr(getattr(self.module, "head", None), "predict", None)
+        self._has_own_scores = predict is not None and not predict.__module__.startswith(("mmpretrain.", "bilt_mm."))
+
+    def __getattr__(self, name: str) -> Any:
+        # A user's hook expects ``runner.model`` to be the model.
+        if name == "replaced" or name in self._modules:
+            return super().__getattr__(name)
+        return getattr(self.replaced, name)
 
     @property
     def module(self) -> Any:
@@ -56,7 +64,13 @@ class Predictor(nn.Module):
 
     def test_step(self, data: Any) -> list[DataSample]:
         """The samples of a data loader's batch."""
-        samples = self._averaged(data) if self._has_views else self._predicted(data)
+        tta = tta_model_in(self.replaced)
+        if tta is None:
+            samples = self._predicted(data)
+        elif type(tta) is AverageClsScoreTTA:
+            samples = self._averaged(data, tta)
+        else:
+            samples = self._merged_by_user(data, tta)
         if self.post_processor and self._reader:
             write_answers(samples, self._reader.tree, self.post_processor.answers_to(self._reader(samples)))
         return samples
@@ -69,25 +83,43 @@ class Predictor(nn.Module):
             images, features = data["inputs"], classifier.extract_feat(data["inputs"])
             samples, logits = classifier.head.predict(features, data["data_samples"]), classifier.head(features)
         else:
-            samples = classifier.test_step(data)
-            needs_images = self.decision is not None and self.decision.needs_images
-            images = classifier.data_preprocessor(data, False)["inputs"] if needs_images else None
+            samples, images = classifier.test_step(data), self._images_to_decide_by(data)
         probabilities = torch.stack([sample.pred_score for sample in samples]).float()
         if not (isinstance(logits, Tensor) and logits.shape == probabilities.shape):
             logits = logits_of(probabilities)
         for sample, row in zip(samples, logits.detach().float(), strict=True):
             sample.set_field(row, "pred_logits")
-        if self.decision is not None:
-            scores = self.decision.to(logits.device).scores(probabilities, images)
-            for sample, row, label in zip(samples, scores, scores.argmax(dim=1, keepdim=True), strict=True):
-                sample.set_pred_label(label).set_field(row, "pred_rank_score")
+            if self._has_own_scores and "pred_rank_score" not in sample:
+                sample.set_field(sample.pred_score, "pred_rank_score")
+        self._decide(samples, probabilities, images)
         return samples
 
-    def _averaged(self, data: dict[str, Any]) -> list[DataSample]:
+    def _decide(self, samples: list[DataSample], probabilities: Tensor, images: Tensor | None) -> None:
+        if self.decision is not None:
+            scores = self.decision.to(probabilities.device).scores(probabilities, images)
+            for sample, row, label in zip(samples, scores, scores.argmax(dim=1, keepdim=True), strict=True):
+                sample.set_pred_label(label).set_field(row, "pred_rank_score")
+
+    def _merged_by_user(self, data: dict[str, Any], tta: BaseTTAModel) -> list[DataSample]:
+        """What a TTA model of the user's makes of the views stands, and the logits are those of its scores."""
+        samples = tta.test_step(data)
+        probabilities = torch.stack([sample.pred_score for sample in samples]).float()
+        for sample, row in zip(samples, logits_of(probabilities), strict=True):
+            sample.set_field(row, "pred_logits")
+        last_view = {key: views[-1] for key, views in data.items()}
+        self._decide(samples, probabilities, self._images_to_decide_by(last_view))
+        return samples
+
+    def _images_to_decide_by(self, data: Any) -> Tensor | None:
+        if self.decision is not None and self.decision.needs_images:
+            return self.module.data_preprocessor(data, False)["inputs"]
+        return None
+
+    def _averaged(self, data: dict[str, Any], tta: BaseTTAModel) -> list[DataSample]:
         """MMPretrain's TTA averages ``pred_score`` alone, and leaves the decision of the first, flipped view."""
         batches = (dict(zip(data, view, strict=True)) for view in zip(*data.values(), strict=True))
         by_image = list(zip(*map(self._predicted, batches), strict=True))
-        merged = tta_model_in(self.replaced).merge_preds(by_image)  # type: ignore[union-attr]
+        merged = tta.merge_preds(by_image)
         for sample, views in zip(merged, by_image, strict=True):
             if "pred_rank_score" in sample:
                 # BiLT's scores are linear in the probabilities, so their mean is the score of the mean.

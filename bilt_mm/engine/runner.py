@@ -11,11 +11,12 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 from mmengine.runner import Runner
+from mmpretrain.registry import DATASETS, METRICS, MODELS
 from torch import nn
 
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.checkpoints.safe_loading import safe_loading
-from bilt_mm.config_sections import TREE_KEYS, tree_specs, type_name, with_values
+from bilt_mm.config_sections import TREE_KEYS, tree_specs, type_name, with_sections
 from bilt_mm.engine import data_loaders, work_dir
 from bilt_mm.engine.brief_output import ProgressHook, is_brief, keep_off_the_screen, without_prints
 from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
@@ -70,9 +71,19 @@ class TreeRunner(CpuRanks):
             super().__init__(**options, cfg=_formatted_once(cfg))
 
     def with_files_read(self, config: Any) -> Any:
-        """A copy of a part of a config, with each ``Hierarchy`` and ``Manifest`` built. A run reads each once."""
+        """A copy of a part of a config, with each ``Hierarchy`` and ``Manifest`` built. A run reads each once.
+
+        A class of the user's gets its options as they were written.
+        """
         readers = {**dict.fromkeys(TREE_KEYS, as_hierarchy), "manifest": Manifest.read}
-        return with_values(config, {key: functools.partial(self._read, read) for key, read in readers.items()})
+
+        def files_of(section: Mapping[str, Any]) -> dict[str, Any]:
+            # A post-processor's config may leave out its type.
+            if _is_ours(section) or (section is config and "type" not in section):
+                return {key: self._read(read, section[key]) for key, read in readers.items() if key in section}
+            return {}
+
+        return with_sections(config, files_of)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -237,6 +248,14 @@ def _extended(kind: type, extension: type) -> type:
     host = next(base for base in kind.__mro__ if base.__module__.startswith("mmengine."))
     bases = (extension, kind) if kind is host else (kind, _extended(host, extension))
     return type(kind.__name__, bases, {"__module__": __name__})
+
+
+def _is_ours(section: Mapping[str, Any]) -> bool:
+    kind = section.get("type")
+    if isinstance(kind, str):
+        registered = (registry.module_dict.get(type_name(section)) for registry in (MODELS, DATASETS, METRICS))
+        kind = next(filter(None, registered), None)
+    return getattr(kind, "__module__", "").startswith("bilt_mm.")
 
 
 def _by_name(args: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,14 @@ from threading import Thread
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.evaluator import BaseMetric
+from mmengine.hooks import Hook
+from mmengine.model import BaseTTAModel
 from mmengine.runner import Runner
 from mmpretrain import ImageClassificationInferencer, get_model
+from mmpretrain.models import LinearClsHead
+from mmpretrain.registry import METRICS, MODELS
+from mmpretrain.structures import DataSample
 from projects import (
     HUES,
     PATHS,
@@ -322,3 +328,54 @@ def test_the_checkpoint_carries_its_tree(root, head, capsys):
     assert runner.test_evaluator.metrics[0].hierarchy == Hierarchy.from_paths(PATHS)
     (root / "tree.txt").unlink()
     assert evaluate(cfg, checkpoint)["lca/accuracy"] == 100
+
+
+@MODELS.register_module()
+class ReversingTTA(BaseTTAModel):
+    def merge_preds(self, by_image):
+        return [
+            DataSample().set_gt_label(views[0].gt_label).set_pred_score(views[0].pred_score.flip(0))
+            for views in by_image
+        ]
+
+
+@MODELS.register_module()
+class ReversingHead(LinearClsHead):
+    def predict(self, feats, data_samples=None):
+        return self._get_predictions(self(feats).flip(1), data_samples)
+
+
+@METRICS.register_module()
+class LineCounter(BaseMetric):
+    def __init__(self, taxonomy):
+        super().__init__(prefix="own")
+        self.lines = len(Path(taxonomy).read_text().splitlines())
+
+    def process(self, data_batch, data_samples):
+        self.results += [0] * len(data_samples)
+
+    def compute_metrics(self, results):
+        return dict(lines=self.lines)
+
+
+class TestPartsOfTheUsersOwn:
+    def test_a_tta_model_has_the_last_word(self, trained):
+        cfg = Config({**trained[1], "tta_model": dict(type="ReversingTTA")})
+        assert evaluate(cfg, trained[2], tta=True)["lca/accuracy"] == 0
+
+    def test_a_head_is_judged_by_its_scores_and_not_by_its_logits(self, root):
+        checkpoint = train(config(root, TREE, flat_head()))
+        cfg = config(root, TREE, dict(flat_head(), type="ReversingHead"), allow_trained_images=True)
+        assert evaluate(cfg, checkpoint, tta=True)["lca/accuracy"] == 0
+
+    def test_an_option_that_names_a_tree_stays_as_written(self, trained):
+        metric = dict(type="LineCounter", taxonomy=str(trained[0] / "tree.txt"))
+        assert evaluate(Config({**trained[1], "test_evaluator": metric}), trained[2]) == {"own/lines": 4}
+
+    def test_a_hook_finds_the_model(self, trained):
+        runner, heads = build_test_runner(Config({**trained[1], "decision_rule": dict(type="CRMRule")}), trained[2]), []
+        hook = Hook()
+        hook.after_test_epoch = lambda runner, metrics: heads.append(runner.model.head)
+        runner.register_hook(hook)
+        runner.test()
+        assert heads == [runner.model.head]
