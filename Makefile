@@ -27,7 +27,4 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
-	@$(BIN)/python -c "import cv2" 2>/dev/null || { \
-		echo "OpenCV needs libGL, which is missing here: installing its headless build instead."; \
-		$(BIN)/pip uninstall --quiet --yes opencv-python && $(BIN)/pip install --quiet opencv-python-headless; }
 	touch $@

@@ -16,6 +16,7 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "image record": [],
     "random state": [],
     "class sizes": [],
+    "decoding": [],
     "calibration": [],
     "post-processor": [lambda state: {**state, "classes": None, "seen": None, "shift": None, "shares": None}],
     "logits calibration": [],

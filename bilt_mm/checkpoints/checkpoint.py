@@ -92,6 +92,11 @@ class Checkpoint:
         record = self._record(records.SIZES_KEY, "class sizes")
         return record["sizes"].cpu() if record else None
 
+    @property
+    def uses_own_decoding(self) -> bool:
+        """Whether it was trained on our decoder's pixels, rather than on those of its loader's library."""
+        return self._record(records.DECODING_KEY, "decoding").get("uses_own_rules", False)
+
     def _record(self, key: str, kind: str) -> dict[str, Any]:
         return upgraded(kind, self.meta[key], CheckpointError) if self.meta.get(key) else {}
 

@@ -32,6 +32,8 @@ IMAGES_KEY = "bilt_mm_images"
 """The ids of the images that "trained" the model and that "calibrated" it, 8 bytes each."""
 SIZES_KEY = "bilt_mm_class_sizes"
 """The number of training images of each leaf."""
+DECODING_KEY = "bilt_mm_decoding"
+"""Whether its training pictures were decoded by our own rules. Without this entry, they were not."""
 SCORES_KEY = "bilt_mm_logits_calibration"
 """All that there is in the file of a calibration for saved scores."""
 
@@ -57,6 +59,11 @@ def image_record(images: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """The entry under ``IMAGES_KEY``, from the ids by what the images were used for."""
     ids = {use: torch.from_numpy(np.unique(own)) for use, own in images.items() if len(own)}
     return versioned("image record", **ids)
+
+
+def decoding_record(uses_own_rules: bool) -> dict[str, Any]:
+    """The entry under ``DECODING_KEY``."""
+    return versioned("decoding", uses_own_rules=uses_own_rules)
 
 
 @dataclass

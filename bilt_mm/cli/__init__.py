@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from bilt_mm.errors import InputError
+from bilt_mm.messages import shell_words
 from bilt_mm.version import __version__
 
 _NAMES = (
@@ -49,6 +50,7 @@ class _Commands(UserDict[str, Any]):
 COMMANDS = _Commands({name: name.replace("-", "_") for name in _NAMES})
 # What a shell reports for a program that Ctrl-C or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_OPENCV = "opencv-contrib-python-headless"
 
 
 def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
@@ -72,6 +74,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nbilt-mm: stopped.", file=sys.stderr)
         return _INTERRUPTED
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        # An installer that keeps another order than pip's has left OpenCV's build for desktops.
+        remedy = shell_words([sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", _OPENCV])
+        print(f"bilt-mm: error: OpenCV cannot be loaded ({error}). Run `{remedy}`.", file=sys.stderr)
+        return 1
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import argparse
 
 from bilt_mm.cli.options import add_goal_arguments, goal_of, reserved_stdout
 from bilt_mm.inference import export_onnx
+from bilt_mm.inference.export import decoder_beside
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with reserved_stdout():
         model_file, manifest_file = export_onnx(args.checkpoint, args.out, args.config, **goal_of(args))
-    print(f"Wrote {model_file}, and its labels and preprocessing to {manifest_file}.")
+    print(
+        f"Wrote {model_file}, its labels and steps to {manifest_file}, and its decoder to {decoder_beside(model_file)}."
+    )
     return 0

@@ -12,7 +12,7 @@ from bilt_mm.datasets.manifest_dataset import ManifestDataset
 from bilt_mm.datasets.safeguards import ReadableImages, ReseededWorkers
 from bilt_mm.datasets.sampler import ShortEpochSampler
 from bilt_mm.datasets.split_lists import INaturalist2019Dataset, TieredImageNetHDataset
-from bilt_mm.datasets.transforms import CutBanner, ReflectPad
+from bilt_mm.datasets.transforms import CutBanner, ReflectPad, RelativeResizedCrop
 
 __all__ = [
     "AircraftDataset",
@@ -29,6 +29,7 @@ __all__ = [
     "NestedFolderDataset",
     "ReadableImages",
     "ReflectPad",
+    "RelativeResizedCrop",
     "ReseededWorkers",
     "ShortEpochSampler",
     "TieredImageNetHDataset",

@@ -1,57 +1,75 @@
-"""Loading every picture that Pillow reads."""
+"""The step of a pipeline that loads a picture."""
 
-from pathlib import Path
 from typing import Any
 
-import cv2
 import mmcv
 import numpy as np
 from mmcv.transforms import LoadImageFromFile
+from mmengine import fileio
 from mmpretrain.registry import TRANSFORMS
 
-from bilt_mm.photos.decoding import open_picture, pixels_of
+from bilt_mm.config_sections import type_name
+from bilt_mm.photos.decoding import OWN_LIBRARY, USUAL_STARTS, decode
 
-_JPEG_START = b"\xff\xd8"
-_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
-# BMP, JPEG, PNG, PNM, TIFF and WebP, which every build of OpenCV reads.
-_USUAL_STARTS = (b"BM", _JPEG_START, b"\x89PNG", b"P", b"II", b"MM", b"RIFF")
+LOADERS = ("LoadImageFromFile", "LoadPicture")
+# A config names this library for stacks and spectra, which are no pictures.
+_OTHER_BACKEND = "tifffile"
 
 
 @TRANSFORMS.register_module()
 class LoadPicture(LoadImageFromFile):
-    """MMCV's loader, which leaves GIF, AVIF, HEIC and the like to Pillow. Our runs use it in that one's place.
+    """MMCV's loader with our decoder. Our runs use it in that one's place.
 
     Args:
         least_side: Decode a JPEG at a half, a quarter or an eighth of its size, as long as both sides stay this long.
         **options: Those of ``LoadImageFromFile``.
+
+    Attributes:
+        uses_own_rules: False for a model that was trained on what ``imdecode_backend`` decoded, and so needs that
+            library's pixels.
     """
 
     def __init__(self, least_side: int | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self.least_side = least_side
+        self.least_side, self.uses_own_rules = least_side, True
+
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The options of :func:`decode`."""
+        flag, backend = self.color_type, self.imdecode_backend
+        return {
+            "channels": {"color": "bgr", "grayscale": "grey"}.get(flag.split("_")[0], "unchanged"),
+            "exif_rotation": flag in ("color", "grayscale") and backend != "turbojpeg",
+            "least_side": self.least_side if (flag, backend) == ("color", "cv2") else None,
+            "library": OWN_LIBRARY if self.uses_own_rules and backend != _OTHER_BACKEND else backend,
+            "dtype": "float32" if self.to_float32 else "uint8",
+        }
+
+    def pixels(self, content: bytes, **changes: Any) -> np.ndarray:
+        """Those of a file, with any ``changes`` to :attr:`decoding`."""
+        decoding = self.decoding | changes
+        if decoding["library"] in (OWN_LIBRARY, "cv2") or not content.startswith(USUAL_STARTS):
+            return decode(content, **decoding)
+        image = mmcv.imfrombytes(content, self.color_type, backend=self.imdecode_backend)
+        return image.astype(np.float32) if self.to_float32 else image
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
         if "img_path" not in results and "img" in results:  # MMPretrain's inferencer has loaded it
             return results
-        if self.ignore_empty or self.backend_args or self.file_client_args or "://" in str(results["img_path"]):
-            return super().transform(results)
-        image = decoded(Path(results["img_path"]).read_bytes(), self.color_type, self.imdecode_backend, self.least_side)
-        image = image.astype(np.float32) if self.to_float32 else image
+        try:
+            image = self.pixels(self._content(results["img_path"]))
+        except Exception:  # each storage back end has its own
+            if self.ignore_empty:
+                return None
+            raise
         return {**results, "img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2]}
 
+    def _content(self, path: str) -> bytes:
+        if self.file_client_args is not None:
+            return fileio.FileClient.infer_client(self.file_client_args, path).get(path)
+        return fileio.get(path, self.backend_args)
 
-def decoded(content: bytes, color_type: str, backend: str, least_side: int | None = None) -> np.ndarray:
-    """The pixels of a file, in OpenCV's order. The arguments are those of :class:`LoadPicture`."""
-    if not content.startswith(_USUAL_STARTS):
-        return pixels_of(open_picture(content), color_type.startswith("gray"), not color_type.endswith("orientation"))
-    reduction = None
-    if least_side and content.startswith(_JPEG_START) and (color_type, backend) == ("color", "cv2"):
-        side = min(open_picture(content).size)
-        reduction = next((flag for factor, flag in _REDUCTIONS.items() if side >= factor * least_side), None)
-    if reduction is None:
-        image = mmcv.imfrombytes(content, color_type, backend=backend)
-    else:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), reduction)
-    if image is None:
-        raise ValueError("it is damaged, or is no image")
-    return image
+
+def loads_pictures(step: Any) -> bool:
+    """Whether a section of a config is a loader that our decoder serves."""
+    return type_name(step) in LOADERS and step.get("imdecode_backend") != _OTHER_BACKEND

@@ -1,9 +1,11 @@
-"""Two steps of the paper's recipes that MMPretrain lacks."""
+"""Steps of our recipes that MMPretrain lacks."""
 
 from typing import Any
 
 import mmcv
+import numpy as np
 from mmcv.transforms import BaseTransform
+from mmpretrain.datasets import RandomResizedCrop
 from mmpretrain.registry import TRANSFORMS
 
 from bilt_mm.errors import InputError
@@ -36,3 +38,23 @@ class ReflectPad(BaseTransform):
         results["img"] = mmcv.impad(results["img"], padding=self.padding, padding_mode="reflect")
         results["img_shape"] = results["img"].shape[:2]
         return results
+
+
+@TRANSFORMS.register_module()
+class RelativeResizedCrop(RandomResizedCrop):
+    """``RandomResizedCrop``, whose ``aspect_ratio_range`` is relative to the picture's own shape.
+
+    The stock one finds no crop that fits a long picture, and so always takes its middle.
+    """
+
+    def rand_crop_params(self, img: np.ndarray) -> tuple[int, int, int, int]:
+        """The top, left, height and width of a crop: one of a square, squeezed as the picture is."""
+        height, width = img.shape[:2]
+        side = max(height, width)
+        top, left, rows, columns = super().rand_crop_params(np.broadcast_to(0, (side, side)))
+        return (
+            top * height // side,
+            left * width // side,
+            max(1, rows * height // side),
+            max(1, columns * width // side),
+        )

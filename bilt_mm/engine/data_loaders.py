@@ -9,8 +9,9 @@ from mmengine.dataset import InfiniteSampler
 from mmengine.runner import Runner
 from torch import nn
 
-from bilt_mm.config_sections import sections, type_name
+from bilt_mm.config_sections import sections
 from bilt_mm.datasets import HierarchicalDataset, LoadPicture, ReadableImages, ReseededWorkers
+from bilt_mm.datasets.loading import loads_pictures
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.labels import nested
@@ -22,7 +23,7 @@ def prepared(loader: Mapping[str, Any], tree: Hierarchy | None, seed: int, train
     dataset = loader["dataset"] if tree is None else _matched(loader["dataset"], tree)
     if isinstance(dataset, Mapping):
         dataset = copy.deepcopy(dataset)
-        steps = [step for step in sections(dataset) if type_name(step) in ("LoadImageFromFile", "LoadPicture")]
+        steps = [step for step in sections(dataset) if loads_pictures(step)]
         for step in steps:
             step["type"] = LoadPicture
         # Another loader may read files that we cannot.

@@ -20,6 +20,7 @@ from bilt_mm.config_sections import TREE_KEYS, tree_specs, type_name, with_secti
 from bilt_mm.engine import data_loaders, work_dir
 from bilt_mm.engine.brief_output import ProgressHook, is_brief, keep_off_the_screen, without_prints
 from bilt_mm.engine.checkpoint_hook import with_safe_checkpoints
+from bilt_mm.engine.decoding_hook import DecodingHook
 from bilt_mm.engine.distributed import CpuRanks, RanksHook
 from bilt_mm.engine.divergence import DivergenceHook
 from bilt_mm.engine.hierarchy_hook import HierarchyHook
@@ -130,7 +131,8 @@ class TreeRunner(CpuRanks):
         parts = {name: getattr(self, f"_{name}") for name in (*_EVALUATORS, *_LOADERS)}
         named = _trees_named(self.with_files_read(self.cfg.get("post_processor")), parts)
         self.tree_hook = HierarchyHook(self, named[0] if named else None)
-        hooks = [self.tree_hook, AnswerHook(), ImageRecordHook(), LeftOutHook(), DivergenceHook(), ResumeHook()]
+        hooks = [self.tree_hook, DecodingHook(), AnswerHook(), ImageRecordHook()]
+        hooks += [LeftOutHook(), DivergenceHook(), ResumeHook()]
         if is_brief():
             hooks.append(ProgressHook())
         if self.world_size > 1:

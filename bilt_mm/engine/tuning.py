@@ -26,8 +26,9 @@ class Tuning:
 
     Attributes:
         channels_last: Keep images and feature maps with the channels last, which suits most convolutions.
-        precision: "float32"; "bfloat16" or "float16"; or "mixed", which is bfloat16 where the hardware has it, else
-            float16 on a GPU and float32 on a CPU.
+        precision: That of training and its validations: "float32"; "bfloat16" or "float16"; or "mixed", which is
+            bfloat16 where the hardware has it, else float16 on a GPU and float32 on a CPU. Calibrating, testing and
+            predicting take float32, as an export does, so that a model's figures and answers hold on any machine.
         fused: Let SGD, Adam or AdamW update many weights in one operation.
         compile: MMEngine's ``compile``: True, or the options of ``torch.compile``.
     """
@@ -137,9 +138,8 @@ def tune(runner: Any) -> None:
             wrapper["optimizer"] = {**wrapper["optimizer"], "fused": True}
             wrapper.setdefault("constructor", "mmpretrain.MergedGroupsConstructor")
         runner.optim_wrapper = wrapper
-    for name in ("_val_loop", "_test_loop") if dtype else ():
-        if isinstance(getattr(runner, name), Mapping):
-            setattr(runner, name, {**getattr(runner, name), "fp16": True})
+    if dtype and isinstance(runner._val_loop, Mapping):
+        runner._val_loop = {**runner._val_loop, "fp16": True}
     if dtype and device == "cuda":
         # MMEngine's loops autocast to the default type.
         torch.set_autocast_dtype("cuda", dtype)

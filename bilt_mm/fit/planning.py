@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +19,13 @@ from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.messages import counted, listed
 from bilt_mm.photos import leaks, unseen_classes
 from bilt_mm.photos.class_names import shown
-from bilt_mm.photos.decoding import open_picture
+from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.labelling import PhotoOptions, read_photos
 from bilt_mm.photos.manifest import SPLITS, Manifest
 from bilt_mm.photos.splitting import with_all_splits
 
 TARGET_ACCURACY = 0.95
-_PHOTOS_MEASURED = 50
+_PHOTOS_MEASURED, _AMPLE_SIDE = 50, 256
 _GROUPS_SHOWN, _CLASSES_SHOWN = 40, 100
 
 
@@ -125,12 +124,11 @@ class Plan:
 
     @cached_property
     def side(self) -> int:
-        """The usual length of a photo's shorter side."""
-        sides, files = [], self.manifest.files[self.manifest.rows("train")]
-        for file in files[:: max(1, len(files) // _PHOTOS_MEASURED)]:
-            with suppress(OSError):  # a file that only OpenCV reads
-                sides.append(min(open_picture(Path(file).read_bytes()).size))
-        return int(statistics.median(sides or [224]))
+        """The side of a square with a usual photo's area, as far as that matters to a network."""
+        files = self.manifest.files[self.manifest.rows("train")]
+        measured = files[:: max(1, len(files) // _PHOTOS_MEASURED)]
+        areas = [decode(Path(file).read_bytes(), "grey", least_side=_AMPLE_SIDE).size for file in measured]
+        return int(statistics.median(areas) ** 0.5)
 
     @property
     def calibration_splits(self) -> list[str]:

@@ -51,7 +51,7 @@ class Recipe:
     def usual(
         cls, backbone: str | None, image_size: int | None, passes: float | None, photos: int, side: int, device: str
     ) -> "Recipe":
-        """What is not given, for so many training ``photos`` with this shorter ``side``."""
+        """What is not given, for so many training ``photos`` with this usual ``side``."""
         backbone = backbone or DEFAULT_BACKBONE
         if backbone in RESNETS:
             return cls(backbone, image_size or min(224, max(1, side // 32) * 32), passes or 20, device=device)
@@ -124,14 +124,13 @@ class Recipe:
             data_preprocessor=dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], to_rgb=True),
             train_pipeline=[
                 dict(type="LoadImageFromFile"),
-                dict(type="RandomResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0)),
+                dict(type="RelativeResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0)),
                 dict(type="RandomFlip", prob=0.5),
                 dict(type="PackInputs"),
             ],
             test_pipeline=[
                 dict(type="LoadImageFromFile"),
-                dict(type="ResizeEdge", scale=size, edge="short", interpolation="area"),
-                dict(type="CenterCrop", crop_size=size),
+                dict(type="Resize", scale=size, interpolation="area"),
                 dict(type="PackInputs"),
             ],
             optim_wrapper=_optimiser(_RATES["batch norm"]),
@@ -173,15 +172,14 @@ class Recipe:
             ),
             train_pipeline=[
                 dict(type="LoadPicture", least_side=2 * size),
-                dict(type="RandomResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0), **resizing),
+                dict(type="RelativeResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0), **resizing),
                 dict(type="RandomFlip", prob=0.5),
                 dict(type="ColorJitter", brightness=0.3, contrast=0.3, saturation=0.2),
                 dict(type="PackInputs"),
             ],
             test_pipeline=[
                 dict(type="LoadPicture", least_side=2 * test_size),
-                dict(type="ResizeEdge", scale=test_size, edge="short", **resizing),
-                dict(type="CenterCrop", crop_size=test_size),
+                dict(type="Resize", scale=test_size, **resizing),
                 dict(type="PackInputs"),
             ],
             optim_wrapper=_optimiser(_RATES[kind]),

@@ -93,16 +93,19 @@ def measure(plan: Plan, recipe: Recipe) -> Timing:
             started = time.monotonic()
             batch = default_collate([pipeline(dict(img_path=file, gt_label=0)) for file in chosen])
             loaded = time.monotonic()
-            with tuning.autocast(device):
-                step(batch)
+            step(batch)
             loading, running = loaded - started, time.monotonic() - loaded
             # On a CPU the workers take their time from the network's cores.
             shared = max(running + loading / torch.get_num_threads(), loading / _WORKERS)
             times.append(shared if device == "cpu" else max(running, loading / _WORKERS))
         return statistics.median(times[1:]) / len(chosen)
 
+    def training_step(batch: Any) -> float:
+        with tuning.autocast(device):
+            return float(model.train_step(batch, optimiser)["loss"].detach())
+
     # Reading a result waits for an accelerator.
-    train = seconds(pipelines[0], lambda batch: float(model.train_step(batch, optimiser)["loss"].detach()))
+    train = seconds(pipelines[0], training_step)
     with torch.no_grad():
         test = seconds(pipelines[1], lambda batch: int(model.eval().test_step(batch)[0].pred_label))
     return Timing(train, test, build)

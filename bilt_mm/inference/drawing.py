@@ -12,7 +12,6 @@ from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
 from bilt_mm.inference.answerer import Result
 from bilt_mm.inference.formats import level_steps, percent, trusted_confidence, trusted_label
-from bilt_mm.inference.preprocessing import converted
 from bilt_mm.messages import printable
 
 _PICTURE_SIDE = 480
@@ -36,8 +35,8 @@ class Drawer:
         self._font = ImageFont.truetype(font, _FONT_SIZE)
 
     def draw(self, image: np.ndarray, result: Result) -> Path:
-        """Draw a result under its BGR or grey image, and return the new file."""
-        picture = Image.fromarray(converted(image, "rgb"))
+        """Draw a result under its RGB image, and return the new file."""
+        picture = Image.fromarray(image)
         scale = _PICTURE_SIDE / max(picture.size)
         size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
         picture = picture.resize(size)

@@ -4,6 +4,8 @@ import importlib.util
 import json
 import logging
 import os
+import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.preprocessing import Preprocessing
 from bilt_mm.inference.trained import TrainedModel, load_trained
 from bilt_mm.messages import warn
+from bilt_mm.photos import decoding
 
 OPSET = 18
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
@@ -41,14 +44,16 @@ def export_onnx(
 ) -> tuple[Path, Path]:
     """Write the model as ONNX, once ONNX Runtime has been seen to agree with it, and a JSON of the same name.
 
+    ``NAME_decoding.py``, beside them, is the decoder that training and prediction use.
+
     Args:
         checkpoint: A checkpoint, or a work_dir for its best or else its last one.
-        out: The ONNX file; by default the checkpoint's name with ``.onnx``. Neither file may exist.
+        out: The ONNX file; by default the checkpoint's name with ``.onnx``. None of the files may exist.
 
     Other arguments as for :class:`HierarchicalInferencer`.
 
     Returns:
-        The paths of the two files.
+        The paths of the ONNX and the JSON file.
     """
     missing = [name for name in _PACKAGES if importlib.util.find_spec(name) is None]
     if missing:
@@ -63,6 +68,7 @@ def export_onnx(
     if model_file.suffix.lower() != ".onnx":
         raise InputError(f"{model_file} must end in .onnx.")
     model_file, manifest_file = require_new(model_file), require_new(model_file.with_suffix(".json"))
+    decoder_file = require_new(decoder_beside(model_file))
 
     trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
     if trained.post_processor is None:
@@ -71,10 +77,21 @@ def export_onnx(
     content = _serialised(graph, shape)
     _verify(content, trained, shape)
     description = json.dumps(export_json(trained, shape, graph.output_names), indent=1, default=str)
-    with atomic_path(model_file) as model_path, atomic_path(manifest_file) as manifest_path:
+    with (
+        atomic_path(model_file) as model_path,
+        atomic_path(manifest_file) as manifest_path,
+        atomic_path(decoder_file) as decoder_path,
+    ):
+        shutil.copyfile(decoding.__file__, decoder_path)
         model_path.write_bytes(content)
         manifest_path.write_text(description + "\n")
+        require_new(decoder_file)
         return require_new(model_file), require_new(manifest_file)
+
+
+def decoder_beside(model_file: Path) -> Path:
+    """Where an export's decoder goes, under a name that Python can import."""
+    return model_file.with_name(re.sub(r"\W|^(?=\d)", "_", model_file.stem) + "_decoding.py")
 
 
 def _input_shape(preprocessing: Preprocessing) -> list[int | None]:

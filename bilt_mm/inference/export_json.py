@@ -18,18 +18,11 @@ def export_json(trained: TrainedModel, input_shape: Sequence[int | None], output
     fallback = None
     if fitted := trained.post_processor:
         fallback = {"method": type(fitted).__name__, "goal": fitted.goal, "options": fitted.options}
-    flag = preprocessing.color_type
     content = {
         "bilt_mm_version": __version__,
         "input": {"name": INPUT_NAME, "dtype": "float32", "shape": list(input_shape)},
         "outputs": outputs,
-        "decode": {
-            "channels": preprocessing.channels,
-            "exif_rotation": flag != "unchanged" and not flag.endswith("ignore_orientation"),
-            "library": preprocessing.decoder,
-            **({"least_side": preprocessing.least_side} if preprocessing.least_side else {}),
-            "dtype": "float32" if preprocessing.to_float32 else "uint8",
-        },
+        "decode": {key: value for key, value in preprocessing.decoding.items() if value is not None},
         "steps": _steps(preprocessing),
         "fallback": fallback,
         "num_leaves": tree.num_classes,
@@ -46,7 +39,7 @@ def export_json(trained: TrainedModel, input_shape: Sequence[int | None], output
 def _steps(preprocessing: Preprocessing) -> list[dict[str, Any]]:
     steps = []
     for config, transform in zip(preprocessing.steps, preprocessing.transforms, strict=True):
-        spelt_out = _spelt_out(transform, preprocessing.channels)
+        spelt_out = _spelt_out(transform, preprocessing.decoding["channels"])
         if spelt_out is None:
             warn(
                 f"The test pipeline's {type_name(config)} is listed as MMPretrain configures it. Whatever "

@@ -40,6 +40,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         confidence: Replaces the goal of a calibrated model, as ``target_accuracy`` and ``delta`` do.
         only: A place's checklist of classes or groups, or its file. The answers keep to it.
         top: Give each result this many best leaves.
+        channel_order: That of colour arrays: "bgr", as in MMPretrain and OpenCV, or "rgb". None refuses them.
 
     Attributes:
         tree: The tree that the answers are given in.
@@ -56,12 +57,15 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         delta: float | None = None,
         only: Checklist | None = None,
         top: int = 0,
+        channel_order: str | None = "bgr",
     ) -> None:
+        if channel_order not in ("bgr", "rgb", None):
+            raise InputError(f'channel_order is "rgb" or "bgr", not {channel_order!r}.')
         device = usable_device(device)
         trained = load_trained(checkpoint, config, confidence=confidence, target_accuracy=target_accuracy, delta=delta)
         self.answerer = Answerer(trained.tree, trained.post_processor, trained.taxonomy, trained.ranking, only, top)
         self.tree, self.calibration = trained.tree, self.answerer.post_processor
-        self._trained, self._device = trained, device.type
+        self._trained, trained.preprocessing.channel_order = trained, channel_order
         self._predictor = Predictor(trained.classifier, trained.decision)
         # MMPretrain's constructor hands this to _init_pipeline, which has no need of it here.
         trained.classifier._config = None
@@ -80,8 +84,8 @@ class HierarchicalInferencer(ImageClassificationInferencer):
         """The result of each image.
 
         Args:
-            inputs: A file or its bytes, a folder, a PIL image, a uint8 array (BGR, BGRA or grey), a uint8 tensor
-                (RGB or grey, channels first), or several.
+            inputs: A file or its bytes, a folder, a PIL image, a uint8 array (grey, or in ``channel_order``), a uint8
+                tensor (RGB or grey, channels first), or several.
             return_datasamples: Return the model's ``DataSample`` for each image instead.
             batch_size: The number of images that the model takes at once.
             show_dir: Draw each result into a new file in this folder.
@@ -129,16 +133,14 @@ class HierarchicalInferencer(ImageClassificationInferencer):
     ) -> list[Path]:
         """Draw the samples that :meth:`forward` gave into new files, and return those."""
         drawer, pairs = Drawer(show_dir), zip(ori_inputs, self.postprocess(preds), strict=True)
-        return [drawer.draw(self.pipeline.decode(source, "color"), result) for source, result in pairs]
+        return [drawer.draw(self.pipeline.shown(source), result) for source, result in pairs]
 
     def _init_pipeline(self, cfg: Any) -> Preprocessing:
         return self._trained.preprocessing
 
     @torch.no_grad()
     def _samples(self, batch: dict[str, Any]) -> list[DataSample]:
-        """In the precision that the model was tested in."""
-        with self._trained.tuning.autocast(self._device):
-            return self._predictor.test_step(batch)
+        return self._predictor.test_step(batch)
 
     def _predict(
         self,
@@ -167,7 +169,7 @@ class HierarchicalInferencer(ImageClassificationInferencer):
             (sources, samples), results = waiting.popleft(), self.answerer.results(decided, answers)
             if drawer:
                 for source, result in zip(sources, results, strict=True):
-                    result["drawing"] = str(drawer.draw(self.pipeline.decode(source, "color"), result))
+                    result["drawing"] = str(drawer.draw(self.pipeline.shown(source), result))
             if as_samples:
                 write_answers(samples, self.tree, answers, bool(self.calibration))
             yield from samples if as_samples else results
@@ -198,9 +200,17 @@ class HierarchicalInferencer(ImageClassificationInferencer):
             yield source, packed
 
 
-def load(checkpoint: str | os.PathLike[str], **options: Any) -> HierarchicalInferencer:
-    """The model in a checkpoint, as a callable from pictures to results. The options are the inferencer's."""
-    return HierarchicalInferencer(checkpoint, **options)
+def load(
+    checkpoint: str | os.PathLike[str], channel_order: str | None = None, **options: Any
+) -> HierarchicalInferencer:
+    """The model in a checkpoint, as a callable from pictures to results.
+
+    Args:
+        checkpoint: A checkpoint, or a work_dir.
+        channel_order: "rgb" or "bgr". It is needed only for colour arrays, which do not say.
+        **options: Those of :class:`HierarchicalInferencer`.
+    """
+    return HierarchicalInferencer(checkpoint, channel_order=channel_order, **options)
 
 
 def list_images(inputs: Inputs) -> list[ImageSource]:

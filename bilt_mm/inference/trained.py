@@ -49,7 +49,7 @@ class TrainedModel:
         taxonomy: The larger tree that this was cut from.
         post_processor: Its calibration, if any.
         decision: The rules by which it ranks, if its config has a ``decision_rule``.
-        tuning: How it ran when it was tested.
+        tuning: How its weights are best laid out.
     """
 
     classifier: BaseClassifier
@@ -103,7 +103,7 @@ def load_trained(
         )
 
     classifier = rebuilt_classifier(stored, cfg, outputs.tree, trusted)
-    preprocessing = _preprocessing(cfg, outputs.tree, trusted)
+    preprocessing = _preprocessing(cfg, outputs.tree, trusted, stored.uses_own_decoding)
     post = None
     goal = {key: value for key, value in goal.items() if value is not None}
     if calibration := stored.calibration:
@@ -124,7 +124,7 @@ def load_trained(
     return TrainedModel(classifier, preprocessing, reader, stored.taxonomy, post, decision, Tuning.of(cfg))
 
 
-def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
+def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool, uses_own_rules: bool) -> Preprocessing:
     loader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
     if not (isinstance(loader, Mapping) and "dataset" in loader):
         raise CheckpointError(f"The model's config lacks a test or val data set. {NAME_A_CONFIG}")
@@ -134,7 +134,7 @@ def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool) -> Preprocessing:
     normalisation = cfg["model"].get("data_preprocessor", cfg.get("data_preprocessor"))
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         try:
-            return Preprocessing(pipeline, loader["dataset"], normalisation or {})
+            return Preprocessing(pipeline, loader["dataset"], normalisation or {}, uses_own_rules)
         except (TypeError, KeyError, AssertionError, AttributeError, ImportError) as error:
             raise InputError(f"The model cannot be built from its config: {error}") from error
 

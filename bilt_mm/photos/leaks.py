@@ -10,7 +10,7 @@ from PIL import Image
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.messages import counted
-from bilt_mm.photos.decoding import open_picture
+from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.manifest import SPLITS, Manifest, column
 from bilt_mm.photos.splitting import group_ids
 
@@ -120,12 +120,7 @@ def _is_near(distances: np.ndarray, most: float, share_of_usual: float) -> bool:
 
 def _look(file: str) -> tuple[np.ndarray, np.ndarray]:
     """Two vectors of unit length: the roots of the shares of 512 colours, and a 16 × 16 copy less its mean."""
-    try:
-        picture = open_picture(Path(file).read_bytes())
-        picture.draft("RGB", (64, 64))
-        small = picture.convert("RGB").resize((32, 32), Image.Resampling.BOX)
-    except OSError:  # a file that only OpenCV reads is like no other
-        return np.full(512, np.nan), np.full(768, np.nan)
+    small = Image.fromarray(decode(Path(file).read_bytes(), least_side=64)).resize((32, 32), Image.Resampling.BOX)
     colours = np.bincount((np.asarray(small) // 32).reshape(-1, 3) @ np.array([64, 8, 1]), minlength=512)
     layout = np.asarray(small.reduce(2), np.float32).ravel()
     layout -= layout.mean()

@@ -108,7 +108,7 @@ class _IdCache:
         with suppress(OSError, RuntimeError, sqlite3.Error):
             folder = cache_folder()
             folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(folder / "pictures-1.sqlite")
+            self._database = sqlite3.connect(folder / "pictures-2.sqlite")
             self._database.execute("CREATE TABLE IF NOT EXISTS ids (stamp BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID")
 
     def recall(self, stamps: list[bytes]) -> dict[bytes, int]:

@@ -11,10 +11,10 @@ from mmpretrain.datasets import CIFAR10
 from PIL import Image
 from torch import nn
 
-from bilt_mm.datasets.loading import decoded
 from bilt_mm.datasets.published import BenchmarkDataset
 from bilt_mm.hierarchy.labels import nested
 from bilt_mm.messages import warn
+from bilt_mm.photos.decoding import decode
 
 _LONGEST_SIDE = 320
 _LOSSLESS_UP_TO = 96
@@ -34,7 +34,7 @@ def encoded(image: Image.Image, kind: str) -> str:
 
 def thumbnail(file: str) -> str | None:
     """The URI of a picture file, or None if it cannot be read."""
-    return _inline(file, lambda: decoded(fileio.get(file), "color", "cv2")[..., ::-1])
+    return _inline(file, lambda: decode(fileio.get(file), least_side=_LONGEST_SIDE))
 
 
 def held_thumbnail(dataset: Any, classifier: nn.Module, place: int, sample_idx: int, label: int) -> str | None:

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from bilt_mm.datasets.loading import decoded
 from bilt_mm.messages import progress, tell
 from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, TimmFeatures, describe_licence, timm_settings
+from bilt_mm.photos.decoding import decode
 
 _BATCH_SIZE, _WORKERS = 32, 2
 
@@ -39,8 +39,7 @@ class _Pictures(Dataset[Tensor]):
         self.files, self.size = files, size
         self.transform = transforms.Compose(
             [
-                transforms.Resize(size),
-                transforms.CenterCrop(size),
+                transforms.Resize((size, size)),
                 transforms.ToTensor(),
                 transforms.Normalize(settings.mean, settings.std),
             ]
@@ -50,5 +49,5 @@ class _Pictures(Dataset[Tensor]):
         return len(self.files)
 
     def __getitem__(self, index: int) -> Tensor:
-        pixels = decoded(Path(self.files[index]).read_bytes(), "color", "cv2", 2 * self.size)
-        return self.transform(Image.fromarray(pixels[..., ::-1]))
+        pixels = decode(Path(self.files[index]).read_bytes(), least_side=2 * self.size)
+        return self.transform(Image.fromarray(pixels))

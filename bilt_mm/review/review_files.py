@@ -9,9 +9,9 @@ from typing import Any
 
 from PIL import Image
 
-from bilt_mm.datasets.loading import decoded
 from bilt_mm.files import atomic_path
 from bilt_mm.photos.class_folders import BY_FOLDER
+from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import label_cell
 from bilt_mm.report.page import templates
@@ -100,7 +100,7 @@ def _thumbnail(file: str) -> str | None:
     if not os.path.isfile(file):
         return None
     try:
-        picture = Image.fromarray(decoded(Path(file).read_bytes(), "color", "cv2", _SIDE)[..., ::-1])
+        picture = Image.fromarray(decode(Path(file).read_bytes(), least_side=_SIDE))
     except (OSError, ValueError):
         return None
     picture.thumbnail((_SIDE, _SIDE))

@@ -12,9 +12,10 @@ from PIL import Image
 from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
-from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference import HierarchicalInferencer, export_onnx
 from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.trained import load_trained
+from bilt_mm.photos.decoding import picture_suffixes
 
 # ruff: noqa: F811
 
@@ -22,11 +23,15 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 
 @pytest.fixture(scope="module")
-def manual():
-    """What the code in docs/export.md defines."""
-    text = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+def manual(models, tmp_path_factory):
+    """What the manual's code defines, beside an export."""
+    folder = tmp_path_factory.mktemp("export")
+    export_onnx(models.checkpoints["flat"], folder / "model.onnx")
+    text = (Path(__file__).parents[2] / "docs" / "use-the-answers.md").read_text(encoding="utf-8")
     names = {}
-    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
     return names
 
 
@@ -43,7 +48,7 @@ def test_onnx_runtime_gives_the_answers_of_pytorch(models, manual, tmp_path, nam
     file = tmp_path / "model.onnx"
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in goal.items()]
     assert main(["export", str(models.checkpoints[name]), "--out", str(file), *flags]) == 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.onnx"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.onnx", "model_decoding.py"]
     assert b"site-packages" not in file.read_bytes()
     info = json.loads((tmp_path / "model.json").read_text())
     assert info["input"]["shape"] == [None, 3, 12, 12]
@@ -112,7 +117,12 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
     info = json.loads(json.dumps(export_json(trained, [], [])))
     files = list(models.photos.glob("*/*.png"))
     Image.open(files[0]).resize((70, 50)).save(tmp_path / "large.jpg")
-    for file in [*files, tmp_path / "large.jpg"]:
+    exif = Image.Exif()
+    exif[Image.ExifTags.Base.Orientation] = 6
+    for name in ("turned.avif", "turned.heic"):
+        assert Path(name).suffix in picture_suffixes()
+        Image.open(tmp_path / "large.jpg").save(tmp_path / name, exif=exif.tobytes())
+    for file in [*files, *(tmp_path / name for name in ("large.jpg", "turned.avif", "turned.heic"))]:
         assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())
 
 
@@ -123,7 +133,7 @@ def test_an_unusual_transform_is_listed_as_it_is(models, tmp_path):
     assert export_json(trained, [], [])["steps"] == [{"op": "mmpretrain", "config": step}]
 
 
-@pytest.mark.parametrize("taken", ["model.onnx", "model.json"])
+@pytest.mark.parametrize("taken", ["model.onnx", "model.json", "model_decoding.py"])
 def test_no_file_is_overwritten(models, tmp_path, capsys, taken):
     (tmp_path / taken).write_text("mine")
     assert main(["export", str(models.checkpoints["flat"]), "--out", str(tmp_path / "model.onnx")]) == 1

@@ -1,0 +1,44 @@
+"""Giving each model the pixels that it was trained on."""
+
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.checkpoints.records import DECODING_KEY, decoding_record
+from bilt_mm.datasets import LoadPicture
+from bilt_mm.hierarchy.labels import nested
+
+
+class DecodingHook(Hook):
+    """One config serves weights that our decoder's pixels trained, and weights that OpenCV's did. They say which."""
+
+    # Before any hook that validates.
+    priority = "HIGH"
+
+    def __init__(self) -> None:
+        self._uses_own_rules = True
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self._uses_own_rules = Checkpoint("", checkpoint).uses_own_decoding
+
+    def before_train(self, runner: Runner) -> None:
+        # Fine-tuning makes a new model.
+        self._uses_own_rules = self._uses_own_rules or not runner._resume
+        self._set_loaders(runner.train_dataloader.dataset)
+
+    def before_val(self, runner: Runner) -> None:
+        self._set_loaders(runner.val_dataloader.dataset)
+
+    def before_test(self, runner: Runner) -> None:
+        self._set_loaders(runner.test_dataloader.dataset)
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"][DECODING_KEY] = decoding_record(self._uses_own_rules)
+
+    def _set_loaders(self, dataset: Any) -> None:
+        for part in nested(dataset):
+            for step in getattr(getattr(part, "pipeline", None), "transforms", ()):
+                if isinstance(step, LoadPicture):
+                    step.uses_own_rules = self._uses_own_rules
