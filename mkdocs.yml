@@ -2,7 +2,6 @@ site_name: bilt_mm
 theme: readthedocs
 use_directory_urls: false
 hooks: [tools/docs_hooks.py]
-exclude_docs: study/*/table.md
 validation:
   omitted_files: warn
   anchors: warn
@@ -14,19 +13,23 @@ plugins:
         python:
           options:
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false
             show_bases: false
             heading_level: 3
-            filters: ["!^_"]
+            # What the manual shows must keep working, so the reference names each method that it shows.
+            members: false
             merge_init_into_class: true
             docstring_options: { warnings: false }
 nav:
   - index.md
-  - tutorial.md
-  - Data: [your-data.md, trees.md, datasets.md, review.md]
-  - Training: [fit.md, training.md, safety.md, gpu.md]
-  - Answers: [calibration.md, field.md, any-model.md, fallback-methods.md]
-  - Using a model: [report.md, predict.md, export.md, python.md]
-  - Figures: [benchmarks.md, methods.md, study.md, performance.md]
-  - Reference: [commands.md, api.md, glossary.md, architecture.md]
+  - get-a-model.md
+  - your-data.md
+  - trees.md
+  - trusted-answers.md
+  - use-the-answers.md
+  - mmpretrain.md
+  - your-code.md
+  - methods.md
+  - reference.md
+  - architecture.md

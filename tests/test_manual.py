@@ -1,23 +1,25 @@
-"""The Python examples of each page run, one after another, in a folder that has the files they name."""
+"""The manual's Python examples run, its commands parse, and its names can be frozen for a release."""
 
 import re
+import runpy
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from mmengine.config import Config
 from mmpretrain.registry import MODELS
 from PIL import Image
 from projects import HUES, PATHS, config, evaluate, loader, saved, train, write_images
 
-from bilt_mm.apis import calibrate
-from bilt_mm.cli import main
+from bilt_mm.apis import calibrate, load_config
+from bilt_mm.cli import build_parser, main
 
 ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = {
-    page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL))
+    page: blocks
+    for page, text in PAGES.items()
+    if (blocks := re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 }
 
 
@@ -39,18 +41,44 @@ def project(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.parametrize("page", [page for page in EXAMPLES if page != "README.md"])
 def test_the_examples_run(project, monkeypatch, page):
+    """One after another, in a folder that has the files they name."""
     monkeypatch.chdir(project)
     # What fragments of configs take as given.
     names = dict(photos=loader("photos")["dataset"], train_pipeline=[], test_pipeline=[])
     for block in EXAMPLES[page]:
-        if block.startswith("_base_"):
-            Path("example.py").write_text(block)
-            assert Config.fromfile("example.py").model.backbone
-        else:
-            exec(compile(block, page, "exec"), names)
+        exec(compile(block, page, "exec"), names)
     if page == "architecture.md":
         cfg = config(project, dict(paths=PATHS), decision_rule=dict(type="TopGroupRule"))
         assert evaluate(cfg, project / "run/epoch_2.pth")["lca/accuracy"] > 50
         MODELS.module_dict.pop("TopGroupRule")
+
+
+def test_the_readmes_config_trains_and_tests(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (text,) = EXAMPLES["README.md"]
+    Path("birds.py").write_text(text)
+    Path("birds.csv").write_text("family,species\nGulls,herring gull\nGulls,kittiwake\nOwls,barn owl\n")
+    for split in ("train", "val"):
+        write_images(Path("birds", split), {"herring gull": 0.0, "kittiwake": 0.3, "barn owl": 0.6}, count=1)
+    briefly = {"train_cfg.max_epochs": 1, "train_dataloader.batch_size": 2}
+    briefly |= {f"{split}_dataloader.num_workers": 0 for split in ("train", "val", "test")}
+    cfg = load_config("birds.py", briefly)
+    assert "lca/hier_dist@20" in evaluate(cfg, train(cfg))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_commands_parse(page):
+    parser = build_parser()
+    for line in re.findall(r"^    (?:\$ )?bilt-mm (.+)", PAGES[page].replace("\\\n", ""), re.MULTILINE):
+        parser.parse_args(shlex.split(line, comments=True))
+
+
+def test_a_release_can_freeze_the_manual():
+    surface = runpy.run_path(str(ROOT / "tests/release/surface.py"))["of_checkout"](ROOT)
+    assert {"bilt_mm.load", "bilt_mm.apis.fit", "bilt_mm.PostProcessor.adapt"} <= surface["names"].keys()
+    assert "bilt_mm.PostProcessor.answers_to" not in surface["names"]
+    assert "ManifestDataset" in surface["types"]["DATASETS"]
+    flags = {flag for own in surface["flags"].values() for flag in own}
+    assert set(re.findall(r"`(--[a-z-]+)", "".join(PAGES.values()))) <= flags

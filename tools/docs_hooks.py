@@ -1,4 +1,4 @@
-"""MkDocs' hooks: the first page is the README, and the commands' page is their own help."""
+"""MkDocs' hooks: the first page is the README, and the reference has each command's own help."""
 
 import argparse
 import re
@@ -8,6 +8,7 @@ from typing import Any
 from bilt_mm.cli import COMMANDS
 
 README = Path(__file__).parents[1] / "README.md"
+HELP_GOES_HERE = "<!-- The help of each command -->"
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
@@ -17,8 +18,12 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         return re.sub(r"\[([^]]*)\]\((?!docs/)[^)]*\)", r"\1", README.read_text(encoding="utf-8")).replace(
             "](docs/", "]("
         )
-    if page.file.src_uri == "commands.md":
-        for name, module in COMMANDS.items():
-            module.add_arguments(parser := argparse.ArgumentParser(f"bilt-mm {name}", description=module.__doc__))
-            markdown += f"\n## {name}\n\n```text\n{parser.format_help()}```\n"
+    if page.file.src_uri == "reference.md":
+        return markdown.replace(HELP_GOES_HERE, "\n".join(map(_help_section, COMMANDS)))
     return markdown
+
+
+def _help_section(command: str) -> str:
+    module = COMMANDS[command]
+    module.add_arguments(parser := argparse.ArgumentParser(f"bilt-mm {command}", description=module.__doc__))
+    return f"### {command}\n\n```text\n{parser.format_help()}```\n"

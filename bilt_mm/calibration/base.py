@@ -51,7 +51,8 @@ class PostProcessor:
         delta: With ``target_accuracy``: reach it for all but this share of calibration sets.
 
     Attributes:
-        seen: The samples that it was fitted on; None if it was given only their summaries.
+        seen: The samples that it was fitted on, as ``labels``, ``start`` and ``logits(K)``; None if it was given only
+            their summaries. Above 256 classes it keeps each sample's 64 highest logits, and the sum of the rest.
         unseen: The share of pictures of classes outside the tree that it allows for, if any.
     """
 

@@ -24,7 +24,7 @@ from bilt_mm.messages import warn
 
 _MOST_FOLDS = 8
 # How wrong the class that is yet to come counts. 1 is the bound of conformal risk control, which overshoots the target
-# by much when the classes are few, and ½ would leave no margin. The manual has the figures.
+# by much when the classes are few, and ½ would leave no margin.
 _SPARE_CLASS_LOSS = 2 / 3
 
 

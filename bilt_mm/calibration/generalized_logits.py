@@ -23,9 +23,11 @@ class GeneralizedLogitPostProcessor(PostProcessor):
 
     For a ``confidence`` it climbs until the posterior reaches it. For a ``target_accuracy`` it takes the
     node with the largest (sIG + λ) × posterior, which buys the accuracy at the least cost in avg-sIG.
+    λ starts at −1, which always gives the leaf, so a target that the classifier already meets changes nothing.
 
     Args:
-        estimator: "shared", one model for all leaves; or "slides", one for each leaf and ring.
+        estimator: "shared", one model for all leaves; or "slides", one for each leaf and ring. That takes up to 2,000
+            classes, and only the kind of scores that it was fitted on: logits, or probabilities.
         start_leaf: "prediction", the classifier's own; or, with the slides' estimator, "posterior": the
             leaf with the highest estimated posterior, which can spoil a correct prediction.
         unseen: Keep the goal when this share of the pictures is of classes that the tree lacks, for which the nearest

@@ -69,6 +69,9 @@ class HistogramEstimator(Estimator):
 class HistogramPostProcessor(PostProcessor):
     """Climbs on posteriors read from a histogram of each node's softmax mass. They need not rise.
 
+    It takes up to 20,000 classes over all levels. It was published with a threshold. A ``target_accuracy`` serves it
+    badly with few samples of each class, since many wrong nodes then have a posterior near 1.
+
     Args:
         bins: The number of bins, 1 to 256.
         priors: "equal" for every leaf, or "observed" in the calibration set.

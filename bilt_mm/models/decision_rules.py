@@ -76,7 +76,7 @@ class HiERule(DecisionRule):
     Args:
         hierarchy: The tree.
         checkpoint: The checkpoint or work_dir of a second network, with a :class:`ParentsHead`, whose softmax is r.
-            It sees the images as the first network does.
+            It has the same tree and ``data_preprocessor`` as the first.
         config: The config that trains it, by which ``bilt-mm compare`` makes one for each seed.
     """
 

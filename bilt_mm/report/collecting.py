@@ -39,6 +39,38 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
     """Make ``runner.test()`` write a report into ``directory``, and return the path of its page.
 
     An earlier report there is replaced. Any other file in the way is an error, raised before the test.
+
+    The page's size is bounded. Above 1,024 leaves it pools them into 500 runs of neighbours. Above 3,000 nodes it lists
+    the shallowest, then those with the most images. Above 4,000 leaves it reads 1,000 rows of Δ, and so may miss the
+    most extreme pairs. An image that is labelled with a group counts only at the levels that its label reaches.
+
+    In ``report.json``, a path is a list of names from below the root. A part that does not apply is null or empty.
+
+    - ``format``, ``format_version``: "bilt_mm report" and 1.
+    - ``run``: ``config``, ``checkpoint``, ``head``, ``tta``, ``post_processor``, ``goal``.
+    - ``images``, ``metrics``: the number of images, and ``LCAMetric``'s figures without their prefix.
+    - ``levels``: coarse to fine, ``name``, ``classes``, ``images``, ``accuracy`` (per cent).
+    - ``mistakes``: the counts at distance 1, 2, ... of ``all``, of the ``most_probable`` class, and for the ``groups``
+      of one ``level`` each ``path`` and ``counts``; ``groups_with_mistakes``.
+    - ``confusion``: fine to coarse, an ``axis``, and ``counts`` as [true cell, predicted cell, images].
+    - ``frequent``: ``truth``, ``prediction``, ``images``, ``distance``.
+    - ``worst``: ``index`` in the order of testing, ``file``, ``truth``, ``prediction``, ``probability``, ``distance``,
+      and the trusted ``answer``, which is empty if withdrawn.
+    - ``fallback``: ``metrics`` (fractions); ``answers_by_depth``, from the root on; up to 400 points of the ``curve``;
+      the ``reliability`` of the ``answer``, of the calibrated ``leaf`` and of the ``softmax``.
+    - ``recall``: ``mean`` and ``by_size`` (per cent), and the ``worst`` classes: ``path``, ``images``, ``right``,
+      ``training_images``.
+    - ``promise``: ``by_branch``, ``by_class`` and ``by_depth``, each row a ``path`` or ``depth``, ``images``, and
+      ``accuracy`` with the ``low`` and ``high`` of Wilson's 95% interval (fractions).
+    - ``unseen``: those four figures for each unseen class, with ``name``, ``nearest`` and ``usual_answer``.
+      ``unseen_share`` is the share that the calibration allows for.
+    - ``delta``: an ``axis``; ``values``, whole numbers that give Δ when multiplied by ``unit``, a row being an answer
+      and a column a truth; ``beta``, ``rows_read``, ``closest``, ``furthest``.
+    - ``tree``: ``total_nodes``, and the listed ``nodes``, depth first: ``node``, ``parent``, ``name``, and the counts
+      ``children``, ``images``, ``within``, ``images_with_leaf``, ``exact``.
+
+    An ``axis`` has its ``level``, its number of ``classes``, its ``size`` in cells, the cells' ``names`` (null if
+    pooled), and ``outlines``: for each outlined level, its groups' ``name``, ``start`` and ``stop`` in cells.
     """
     folder = prepare_folder(directory)
     if not isinstance(runner, TreeRunner):

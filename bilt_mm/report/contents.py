@@ -1,4 +1,4 @@
-"""A report's contents, as plain data. The manual describes the keys."""
+"""A report's contents, as plain data. ``add_report`` describes the keys."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -13,7 +13,6 @@ import json
 import pkgutil
 import re
 import sys
-from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
@@ -68,45 +67,13 @@ def _parser_behind_help(*command):
 
 
 def _python_names(manual):
-    """What the examples import, what the text names by its path or by its module, and what the reference lists."""
-    found = set()
+    """What the examples import, what the text names by its path, and what the reference lists, with its members."""
+    found = set(re.findall(r"(?:`|= )(bilt_mm(?:\.\w+)+)", manual))
     for module, names in re.findall(r"^from (bilt_mm[\w.]*) import (.+)", manual, re.MULTILINE):
         found |= {f"{module}.{name}" for name in names.split(", ")}
-    quoted = set(re.findall(r'[`"](\w+)[`"(]', manual)) | set(re.findall(r"^::: .*\.(\w+)$", manual, re.MULTILINE))
-    for path in re.findall(r"(?:`|= )(bilt_mm(?:\.\w+)+)", manual):
-        value = pkgutil.resolve_name(path)
-        if inspect.ismodule(value):
-            found |= {f"{path}.{name}" for name in _documented(value) if name in quoted}
-        else:
-            found.add(path)
-    for section in manual.split("\n## "):
-        if "imported from" in section:
-            continue
-        for path, pattern in re.findall(r'^::: (.+)(?:\n .*filters: \["(.+)"\])?', section, re.MULTILINE):
-            found |= {name for name in _with_members(path) if re.search(pattern, name)}
+    for path, members in re.findall(r"^::: (.+)(?:\n .*members: \[(.+)\])?", manual, re.MULTILINE):
+        found |= {path, *(f"{path}.{name}" for name in re.findall(r"\w+", members))}
     return sorted(found)
-
-
-def _with_members(path):
-    value = pkgutil.resolve_name(path)
-    found = set() if inspect.ismodule(value) else {path}
-    if inspect.ismodule(value) or inspect.isclass(value):
-        found = found.union(*(_with_members(f"{path}.{name}") for name in _documented(value)))
-    return found
-
-
-def _documented(owner):
-    """The members of a module or a class that the reference shows: its own, with a docstring."""
-    if hasattr(owner, "__all__"):
-        return owner.__all__
-    module = owner.__name__ if inspect.ismodule(owner) else owner.__module__
-    found = []
-    for name in vars(owner):
-        value = getattr(owner, name, None)
-        is_own = isinstance(value, property | cached_property) or getattr(value, "__module__", None) == module
-        if is_own and value.__doc__ and not name.startswith("_"):
-            found.append(name)
-    return found
 
 
 def _types(text):
@@ -122,13 +89,13 @@ def _types(text):
     }
 
 
-def _surface(checkout):
-    manual = "\n## ".join(page.read_text("utf-8") for page in [checkout / "README.md", *checkout.glob("docs/*.md")])
+def of_checkout(checkout):
+    manual = "\n".join(page.read_text("utf-8") for page in [checkout / "README.md", *checkout.glob("docs/*.md")])
     configs = sorted(checkout.glob("configs/**/*.py"))
     names = [path.relative_to(checkout / "configs").with_suffix("").as_posix() for path in configs]
     return {
         "names": {path: arguments(pkgutil.resolve_name(path)) for path in _python_names(manual)},
-        # The manual's page of commands is their help.
+        # The reference shows each command's help.
         "flags": {command: flags(command) for command in _parser_behind_help()._actions[-1].choices},
         "types": _types(manual + "".join(path.read_text("utf-8") for path in configs)),
         "configs": {name: settings_digest(name) for name in names if not name.startswith("_base_")},
@@ -136,4 +103,4 @@ def _surface(checkout):
 
 
 if __name__ == "__main__":
-    print(json.dumps(_surface(Path(sys.argv[1]))))
+    print(json.dumps(of_checkout(Path(sys.argv[1]))))

@@ -21,7 +21,8 @@ class HAFHead(LevelHead):
 
     The loss adds four terms: cross-entropy at the leaves, the levels' consistency, the geometry of their
     weights, and a margin between images of different coarse classes. See
-    :mod:`bilt_mm.functional.baseline_losses`.
+    :mod:`bilt_mm.functional.baseline_losses`. For the margin, each image is paired once with its neighbour in the
+    batch, where the authors repeat pairs up to 256.
 
     Args:
         in_channels: The width of the features.

@@ -19,7 +19,8 @@ class HAFrameHead(LevelHead):
     """z = W·f with W frozen, and L = (1 − α)·CE(z, y) + α·Σ_k (cos(f, w_k) − S[y, k])².
 
     It takes the backbone's output, without a neck, and maps it to f ∈ R^K by average pooling, a linear layer
-    (the paper's 1 × 1 convolution before the pooling), BN and two residual blocks.
+    (the paper's 1 × 1 convolution before the pooling), BN and two residual blocks. It holds K × K matrices, and takes
+    up to 20,000 classes.
 
     Args:
         in_channels: The width of the features.

@@ -37,6 +37,9 @@ class LogitsTreeHead(LevelHead):
     It predicts the leaf with the highest s = D~·softmax(z^H), minus the risk of that answer, and so needs
     only the finest level. Labels are the tree's nodes; under a Runner, data sets are matched to it by name.
 
+    The log has each level's weighted ``loss_level_h``. Without ``delta_rank`` and ``hidden_width``, it warns if it
+    needs over 50 million parameters more than a linear head, and refuses over 2 billion.
+
     Args:
         in_channels: The width of the features.
         hierarchy: The tree, which must be given.
@@ -46,7 +49,8 @@ class LogitsTreeHead(LevelHead):
         coarse_levels: "chain" is BiLT. The ablations are "parallel", a linear classifier of the features for
             every level, and "none", which trains the finest level alone.
         activation: "elu", or "leaky_relu" (slope 0.1), which the authors use for CIFAR-100.
-        delta_rank: Learn Δ as a product of this rank, and use no C × C matrix.
+        delta_rank: Learn Δ as a product of this rank, and use no C × C matrix. Its zero diagonal and unit rows stay
+            exact. A level of at most twice so many classes keeps its full matrix.
         hidden_width: The largest width inside a link of the chain; by default it is that of the level.
         topk: The k of the training accuracies that ``cal_acc`` logs.
         cal_acc: Log the accuracy of each training batch that has hard labels.
