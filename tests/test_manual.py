@@ -13,6 +13,7 @@ from projects import HUES, PATHS, config, evaluate, loader, saved, train, write_
 
 from bilt_mm.apis import calibrate, load_config
 from bilt_mm.cli import build_parser, main
+from bilt_mm.inference import export_onnx
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -36,6 +37,7 @@ def project(tmp_path_factory):
         main(["compare-fallbacks", f"{root}/my_config.py", f"{root}/model.pth", "--save-logits", f"{root}/logits.npz"])
         == 0
     )
+    export_onnx(root / "model.pth")
     shutil.copytree(root / "test", root / "photos")
     Image.open(root / "test/1/0.png").save(root / "another.jpg")
     return root
@@ -45,6 +47,7 @@ def project(tmp_path_factory):
 def test_the_examples_run(project, monkeypatch, page):
     """One after another, in a folder that has the files they name."""
     monkeypatch.chdir(project)
+    monkeypatch.syspath_prepend(project)
     # What fragments of configs take as given.
     names = dict(photos=loader("photos")["dataset"], train_pipeline=[], test_pipeline=[])
     for block in EXAMPLES[page]:

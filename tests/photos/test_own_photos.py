@@ -188,7 +188,7 @@ class TestBadFiles:
         Path("photos/fox/clip.mp4").touch()
         assert main(["init", "photos", "--epochs", "1", *RESNET]) == 0
         out = capsys.readouterr().out
-        assert all(text in out for text in ("fox/3.jpg: image file is truncated", "fox/page.jpg", "1 .mp4"))
+        assert all(text in out for text in ("fox/3.jpg: it is truncated", "fox/page.jpg", "1 .mp4"))
         assert sum(map(len, splits_of().values())) == 19
         assert train(load_config("photos.py", TINY))
 
