@@ -176,6 +176,6 @@ def _network_in(checkpoint: Checkpoint) -> tuple[str, int | None]:
     if backbone.get("type") == "TimmFeatures":
         return backbone["model_name"], backbone.get("image_size")
     if backbone.get("type") == "ResNet" and (name := f"resnet{backbone.get('depth')}") in RESNETS:
-        crops = (step["scale"] for step in cfg.get("train_pipeline", []) if step["type"] == "RandomResizedCrop")
+        crops = (step["scale"] for step in cfg.get("train_pipeline", []) if step["type"].endswith("ResizedCrop"))
         return name, next(crops, None)
     raise InputError(f"init and fit did not make {checkpoint.path}. Fine-tune it with load_from in its own config.")
