@@ -61,9 +61,7 @@ def _inferencer(tree: Hierarchy, backbone: str) -> tuple[HierarchicalInferencer,
     with DefaultScope.overwrite_default_scope("mmpretrain"):
         state = MODELS.build(for_inference(cfg.model, tree)).state_dict()
     checkpoint = Checkpoint(backbone, {"state_dict": state, "meta": {"cfg": cfg.pretty_text}})
-    return HierarchicalInferencer(checkpoint), next(
-        step.scale for step in cfg.test_pipeline if step.type == "ResizeEdge"
-    )
+    return HierarchicalInferencer(checkpoint), next(step.scale for step in cfg.test_pipeline if step.type == "Resize")
 
 
 def _photo(folder: Path, size: tuple[int, int]) -> Path:

@@ -59,7 +59,9 @@ def project(tmp_path_factory):
 
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and not killing.LOGS.search(str(path)))
-    return {path.relative_to(folder): path.read_bytes() for path in files if not path.name.startswith(UNFINISHED)}
+    found = {path.relative_to(folder): path.read_bytes() for path in files if not path.name.startswith(UNFINISHED)}
+    # A list of pictures names the folder that it was saved in, and each copy has its own.
+    return {name: content.replace(f"saved_in={folder}".encode(), b"") for name, content in found.items()}
 
 
 def killed(killer, project, tmp_path, command):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from PIL import Image
 from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
-from bilt_mm.inference import HierarchicalInferencer, export_onnx
+from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.trained import load_trained
-from bilt_mm.photos.decoding import picture_suffixes
+from bilt_mm.photos import decoding
 
 # ruff: noqa: F811
 
@@ -23,10 +24,10 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 
 @pytest.fixture(scope="module")
-def manual(models, tmp_path_factory):
-    """What the manual's code defines, beside an export."""
+def manual(tmp_path_factory):
+    """What the manual's code defines, beside a copy of the decoder."""
     folder = tmp_path_factory.mktemp("export")
-    export_onnx(models.checkpoints["flat"], folder / "model.onnx")
+    shutil.copyfile(decoding.__file__, folder / "model_decoding.py")
     text = (Path(__file__).parents[2] / "docs" / "use-the-answers.md").read_text(encoding="utf-8")
     names = {}
     with pytest.MonkeyPatch.context() as patch:
@@ -49,6 +50,7 @@ def test_onnx_runtime_gives_the_answers_of_pytorch(models, manual, tmp_path, nam
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in goal.items()]
     assert main(["export", str(models.checkpoints[name]), "--out", str(file), *flags]) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.onnx", "model_decoding.py"]
+    assert (tmp_path / "model_decoding.py").read_bytes() == Path(decoding.__file__).read_bytes()
     assert b"site-packages" not in file.read_bytes()
     info = json.loads((tmp_path / "model.json").read_text())
     assert info["input"]["shape"] == [None, 3, 12, 12]
@@ -120,7 +122,7 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
     exif = Image.Exif()
     exif[Image.ExifTags.Base.Orientation] = 6
     for name in ("turned.avif", "turned.heic"):
-        assert Path(name).suffix in picture_suffixes()
+        assert Path(name).suffix in decoding.picture_suffixes()
         Image.open(tmp_path / "large.jpg").save(tmp_path / name, exif=exif.tobytes())
     for file in [*files, *(tmp_path / name for name in ("large.jpg", "turned.avif", "turned.heic"))]:
         assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from mmcv.transforms import LoadImageFromFile
 from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.hooks import Hook
@@ -17,6 +16,7 @@ from tiny_models import PATHS, PIPELINE, edited, models, write_tree  # noqa: F40
 from bilt_mm import Hierarchy
 from bilt_mm.apis import build_test_runner
 from bilt_mm.checkpoints.stored_config import Opaque, parse_config
+from bilt_mm.datasets import LoadPicture
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.preprocessing import Preprocessing
@@ -114,7 +114,7 @@ def test_every_kind_of_file_is_read_as_in_training(models, tmp_path):
 
     inferencer = HierarchicalInferencer(models.checkpoints["exact"])
     assert len(inferencer(tmp_path, batch_size=4)) == 9
-    training = Compose([LoadImageFromFile(), *inferencer.pipeline.transforms])
+    training = Compose([LoadPicture(), *inferencer.pipeline.transforms])
     inputs = {file.stem: inferencer.pipeline(file)["inputs"] for file in tmp_path.iterdir()}
     for file in tmp_path.iterdir():
         assert torch.equal(inputs[file.stem], training({"img_path": str(file)})["inputs"])
