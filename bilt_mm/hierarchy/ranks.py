@@ -34,6 +34,11 @@ _FILLERS = ("taxon", "tax", "sci", "scientific", "latin", "grained", "str", "int
 _NOT_THE_NAME = {"id", "key", "code", "common", "com", "vernacular", "english", "author", "authorship", "parent"}
 _NUMBERED = re.compile(r"(?:level|lvl|l|rank|tier|depth|category|cat|col|column)[ _.-]?(\d+)(?:[ _]?(?:name|label))?")
 _SCIENTIFIC_NAME = re.compile(r"(taxon )?(scientific|sci|latin|canonical|binomial)( ?name)?|taxon( name)?")
+_PARTICLE = r"(?:de[nr]?|d[aiu]|l[ae]|v[ao]n) |d'"
+_WITH_AUTHORS = re.compile(
+    r"(?P<genus>[A-Z][a-zë]+)(?: \([A-Z][a-z]+\))?"
+    rf"(?P<epithets>(?: (?!{_PARTICLE})(?:[a-zë-]+|×|subsp\.|ssp\.|var\.|f\.))+) (?:[A-ZÀ-Þ(]|{_PARTICLE})"
+)
 # The share of names that may lie in two groups, as homonyms and typos do.
 _STRAYS = 0.1
 
@@ -65,6 +70,12 @@ def words(heading: str) -> list[str]:
 def names_scientific_name(heading: str) -> bool:
     """Whether the column holds each row's own scientific name, which may be of any rank."""
     return bool(_SCIENTIFIC_NAME.fullmatch(" ".join(words(heading))))
+
+
+def without_authors(name: str) -> str:
+    """``Parus major`` for ``Parus major L., 1758``; empty if the name has no authors."""
+    found = _WITH_AUTHORS.match(name)
+    return found["genus"] + found["epithets"] if found else ""
 
 
 def rank_of(heading: str) -> Rank | None:

@@ -1,7 +1,7 @@
 """Made-up classes in the shapes in which well-known tools and data sets list theirs."""
 
 import pytest
-from tree_files import offers, paths, write
+from tree_files import offers, paths, shown, write
 
 from bilt_mm.hierarchy import Hierarchy, match_classes
 
@@ -146,3 +146,58 @@ def test_a_folder_matches_a_name_with_authors(export):
 def test_tables_of_pictures_give_their_trees(export):
     assert export("camera_trap_labels.csv").classes == ["vulpes", "elaphus", "vulgaris", "vulgaris", "Blank", "Vehicle"]
     assert export("plankton_labels.tsv").level_sizes == [2, 3, 4]
+
+
+SYNONYMS = {
+    "darwin_core.csv": "taxonID,acceptedNameUsageID,scientificName,taxonRank,taxonomicStatus,family,genus\n"
+    "t2,t1,Parus caeruleus L.,species,homotypic synonym,Paridae,Parus\n"
+    "t1,,Cyanistes caeruleus,species,accepted,Paridae,Cyanistes\nt3,,Parus major,species,accepted,Paridae,Parus\n"
+    "t4,t1,Parus major auct.,species,misapplied,Paridae,Parus\nt5,,Parus ater,species,synonym,Paridae,Parus",
+    "parents.csv": "taxonID,parentNameUsageID,acceptedNameUsageID,scientificName,taxonomicStatus\n"
+    "1,,,Paridae,accepted\n2,1,,Cyanistes,accepted\n3,2,,Cyanistes caeruleus,accepted\n4,1,,Parus,accepted\n"
+    "5,4,,Parus major,accepted\n6,,3,Parus caeruleus,synonym",
+    "worms.csv": "AphiaID,ScientificName,Status,ScientificName_accepted,Order,Family,Genus\n"
+    "10,Cyanistes caeruleus,accepted,Cyanistes caeruleus,P,Paridae,Cyanistes\n"
+    "20,Parus caeruleus,unaccepted,Cyanistes caeruleus,P,Paridae,Parus\n30,Parus major,accepted,,P,Paridae,Parus",
+    "gbif_without_the_accepted_row.csv": "taxonKey,scientificName,acceptedTaxonKey,acceptedScientificName,taxonRank,"
+    "taxonomicStatus,family,genus,species\n"
+    "22,Parus caeruleus L.,11,Cyanistes caeruleus (L.),SPECIES,SYNONYM,Paridae,Cyanistes,Cyanistes caeruleus\n"
+    "33,Parus major L.,33,Parus major L.,SPECIES,ACCEPTED,Paridae,Parus,Parus major",
+    "lower_case.csv": "taxonid,acceptednameusageid,scientificname,taxonrank,taxonomicstatus,family,genus\n"
+    "t1,,Cyanistes caeruleus,species,accepted,Paridae,Cyanistes\nt2,t1,Parus caeruleus,species,synonym,Paridae,Parus\n"
+    "t3,,Parus major,species,accepted,Paridae,Parus\nt4,,Parus major minor,subspecies,accepted,Paridae,Parus",
+    "several.csv": "family,species,aliases\nParidae,Cyanistes caeruleus,Tit; Parus caeruleus\nParidae,Parus major,",
+    "old.csv": "family,species,old_name\nParidae,Cyanistes caeruleus,Parus caeruleus\nParidae,Parus major,",
+    "nested.json": [
+        dict(name="blue", children=[dict(name="Cyanistes caeruleus", aliases=["Parus caeruleus", "Parus major"])]),
+        dict(name="great", children=[dict(name="Parus major", synonyms=[])]),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SYNONYMS)
+def test_an_old_name_is_an_alias_and_no_class(tmp_path, name):
+    tree = Hierarchy.from_file(write(tmp_path / name, SYNONYMS[name]))
+    assert tree.classes == ["Cyanistes caeruleus", "Parus major"]
+    assert match_classes(tree, ["Parus caeruleus", "Parus major"]) == [0, 1]
+
+
+@pytest.mark.parametrize("text", ["birds: owl, jay\nmammals: fox, elk, hare", "birds,mammals\nowl,fox\njay,elk\n,hare"])
+def test_groups_that_list_their_members_are_offered_first(tmp_path, text):
+    file = write(tmp_path / "t.txt", text)
+    assert offers(file)[0]["options"] == "format='groups'"
+    assert (
+        shown(Hierarchy.from_file(file, format="groups")) == "birds/owl birds/jay mammals/fox mammals/elk mammals/hare"
+    )
+
+
+def test_lineages_with_the_letters_of_their_ranks(tmp_path):
+    text = "id\ttaxonomy\nx1\tk__Fungi; p__Asco; c__Peziza\nx2\tk__Fungi; p__Basidio; c__"
+    assert (
+        shown(Hierarchy.from_file(write(tmp_path / "t.tsv", text))) == "k__Fungi/p__Asco/c__Peziza k__Fungi/p__Basidio"
+    )
+
+
+def test_pythons_none_is_no_taxon(tmp_path):
+    file = write(tmp_path / "t.csv", "family,genus\nFelidae,Lynx\nFelidae,None\nCanidae,None")
+    assert shown(Hierarchy.from_file(file)) == "Felidae/Lynx Canidae"

@@ -164,7 +164,7 @@ REFUSED = [
     ("t.json", {"x": "A/P", "y": "A/Q", "z": "B/R"}, "lists or paths"),
     ("t.json", {"A": {"children": ["x"]}, "B": {"children": ["y"]}}, "keys of records"),
     ("t.json", {"x": ["n0001"], "y": ["n0002"], "z": ["n0003"]}, "ids, one for each group"),
-    ("t.csv", "A: x, y\nB: z, w", "header or data"),
+    ("t.csv", "A: x, y\nB: z, w", "a group with its members"),
     ("t.txt", "A\n    x\n  y\nB\n    z", "line 3: 'y' is indented like none"),
     ("t.txt", "A\n\tx\nB\n    z", "line 4: .*tabs and some with spaces"),
     ("t.md", "What we sell.\n- A\n  - x\n- B\n  - z", "line 1: .*no item"),

@@ -13,7 +13,7 @@ from bilt_mm.hierarchy.describe import shown_path
 from bilt_mm.hierarchy.readers import directories, documents, edges, lines, selection
 from bilt_mm.hierarchy.readers.columns import is_heading
 from bilt_mm.hierarchy.readers.source import SPLITS, Ambiguity, Source, are_ids, mostly
-from bilt_mm.hierarchy.readers.table import read_table
+from bilt_mm.hierarchy.readers.table import read_groups, read_table
 from bilt_mm.hierarchy.tree import Hierarchy
 from bilt_mm.messages import counted, escaped, warn
 from bilt_mm.tables import Options, cell, options_text
@@ -25,6 +25,7 @@ FORMATS: dict[str, tuple[Callable[[Source], Hierarchy | edges.Graph], tuple[str,
     "table": (read_table, ("header", "delimiter", *documents.TABLE_OPTIONS)),
     "paths": (lines.read_paths, ("separator", "max_levels", "numbered", "header")),
     "outline": (lines.read_outline, ("header",)),
+    "groups": (read_groups, ("delimiter",)),
     "edges": (edges.read_edges, ("direction", "header", "delimiter")),
     "json": (documents.read_json, _DOCUMENT_OPTIONS),
     "yaml": (documents.read_yaml, _DOCUMENT_OPTIONS),
@@ -250,6 +251,9 @@ def _file_format(source: Source) -> str:
     if _is_outline(source):
         return "outline"
     has_ids = bool(lines.numbered_lines(sample))
+    if not has_ids and all(map(lines.GROUP_LINE.fullmatch, sample)) and mostly(lambda line: "," in line, sample):
+        choices: list[Options] = [{"format": "groups"}, {"format": "table", "delimiter": "tab"}]
+        raise source.ambiguity("Each line could be a group with its members, or one class.", choices)
     if mostly(_holds_cells, sample) and not (has_ids and not mostly(re.compile(r"[\t,]").search, sample)):
         return _delimited_format(source)
     if arrow := lines.held_arrow(sample):

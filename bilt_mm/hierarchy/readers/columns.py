@@ -14,7 +14,8 @@ from bilt_mm.hierarchy.tree import MAX_DEPTH
 from bilt_mm.tables import Row, cell
 
 _ID = re.compile(r"id|idx|index|uuid|guid|wnid|code|key|no|nr|num|number|unnamed|(unique)?identifier")
-_SECOND_NAME = re.compile(r"common|com|vernacular|english|alias|synonyms?|folder|file|filename|path")
+_SECOND_NAME = re.compile(r"common|com|vernacular|english|alias(es)?|synonyms?|folder|file|filename|path")
+_OLD_NAME = re.compile(r"(old|former|previous) ((scientific|species|latin) )?(name|species|label)s?")
 _REMARK = re.compile(
     r"(note|comment|remark|description|count|image|photo|sample|url|link|date|source|author)s?"
     r"|total|status|split|authorship|authority|added|updated|created|frequency|weight"
@@ -49,7 +50,8 @@ class Table:
     def _gives_own_rank(self, at: int) -> bool:
         """Whether the column says which rank each row has, as Darwin Core's taxonRank and eBird's category do."""
         values = {"rank": LINNAEAN_RANKS, "level": LINNAEAN_RANKS, "category": ["species"]}
-        wanted = None if self.header[at][-1:].isdigit() else values.get("".join(words(self.header[at])[-1:]))
+        last = "".join(words(self.header[at])[-1:])
+        wanted = None if self.header[at][-1:].isdigit() else values.get(last.removeprefix("taxon"))
         return bool(wanted and any(text.casefold() in wanted for text in set(self.cells[at])))
 
     def count(self, *columns: int) -> int:
@@ -102,6 +104,10 @@ def names_lineage(heading: str) -> bool:
     return _has_word(_LINEAGE, heading)
 
 
+def _heads_second_name(heading: str) -> bool:
+    return _has_word(_SECOND_NAME, heading) or bool(_OLD_NAME.fullmatch(" ".join(words(heading))))
+
+
 def _has_word(kind: re.Pattern[str], heading: str) -> bool:
     return any(map(kind.fullmatch, words(heading)))
 
@@ -120,7 +126,7 @@ class Roles:
         self.free = others if all(are_ids(self.cells[at]) for at in self.free) else self.free
         self.worded = [at for at in self.free if not (are_ids(self.cells[at]) or self._is_headed_aside(at))]
         self.ids = [at for at in self.free if self._holds_ids(at)]
-        self.names = [at for at in self.free if at not in self.ids and _has_word(_SECOND_NAME, table.header[at])]
+        self.names = [at for at in self.free if at not in self.ids and _heads_second_name(table.header[at])]
 
     def layout(self) -> Layout:
         table = self.table

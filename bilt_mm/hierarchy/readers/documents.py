@@ -16,6 +16,7 @@ from bilt_mm.hierarchy.readers.columns import is_heading, names_lineage
 from bilt_mm.hierarchy.readers.edges import Graph
 from bilt_mm.hierarchy.readers.lines import possible_mark
 from bilt_mm.hierarchy.readers.source import CODE, Source, are_all, are_ids, are_indices, as_list
+from bilt_mm.hierarchy.readers.synonyms import note_listed_names
 from bilt_mm.hierarchy.readers.table import tree_of_rows
 from bilt_mm.hierarchy.tree import MAX_DEPTH, MAX_LEAVES, Hierarchy, NodePath, renamed
 from bilt_mm.tables import Options, Row
@@ -119,6 +120,7 @@ def _read_document(source: Source, document: Any) -> Hierarchy | Graph:
     options = source.options
     if not isinstance(document, dict | list):
         raise source.error("The file holds one value, not a tree. Is it another format= ?")
+    note_listed_names(source, document)
     if direction := options.get("direction"):
         pairs = document if isinstance(document, list) else [[k, v] for k in document for v in as_list(document[k])]
         if not (rows := _rows_of_lists(pairs)) or {*map(len, rows)} != {2}:

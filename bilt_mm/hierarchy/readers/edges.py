@@ -11,6 +11,7 @@ from bilt_mm.hierarchy.ranks import words
 from bilt_mm.hierarchy.readers.columns import is_heading
 from bilt_mm.hierarchy.readers.lines import ARROWS, split_at
 from bilt_mm.hierarchy.readers.source import NUMBER, Rows, Source, mostly, without_point
+from bilt_mm.hierarchy.readers.synonyms import accepted_rows
 from bilt_mm.hierarchy.readers.table import split_header
 from bilt_mm.hierarchy.tree import MAX_DEPTH, MAX_LEAVES, MAX_NODES, Hierarchy, NodePath, natural_order
 from bilt_mm.tables import Row, cell
@@ -98,6 +99,7 @@ def read_edges(source: Source) -> Graph:
     direction, rows = source.options.get("direction"), edge_rows(source)
     is_wide = not direction and mostly(lambda row: row[2:], rows.values())
     header, rows = _split_header(source, rows, is_wide)
+    rows = accepted_rows(source, header, rows)
     columns = None if direction else headed_columns(header, rows) or (referring_columns(rows) if is_wide else None)
     for line, row in rows.items():
         if len(row) > ((len(header) or len(row)) if columns else 2):

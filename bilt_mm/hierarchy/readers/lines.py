@@ -17,6 +17,7 @@ JOINERS = ("___", "__", ":", "|", ";")
 SEPARATORS = (*ARROWS, *SLASHES, *JOINERS)
 # These are mostly found within names, so they separate only where the user or a heading says so.
 NAME_MARKS = (": ", " - ", ".")
+GROUP_LINE = re.compile(r"([^\W\d][^:,;\t]*): +([^:\t]+)")
 _SAMPLED = 1000
 
 # Google's product taxonomy also comes as "3237 - Animals & Pet Supplies > Live Animals".
@@ -143,6 +144,9 @@ def held_mark(texts: Iterable[str], marks: Iterable[str]) -> str | None:
     first = list(dict.fromkeys(islice(filter(None, texts), _SAMPLED)))
     worded = [text for text in first if not (NUMBER.fullmatch(text) or CODE.fullmatch(text))]
     for mark in marks:
+        # In QIIME's and MetaPhlAn's "k__Fungi;p__Ascomycota", the underscores follow a rank's letter.
+        if mark == "__" and mostly(re.compile(r"[a-z]__.*[;|] ?[a-z]__").match, worded):
+            continue
         held = [text for text in worded if mark in text.strip(mark) and not (mark == ":" and ": " in text)]
         if 2 * len(held) > len(first):
             return held_arrow(held) if mark in ARROWS else mark
@@ -204,6 +208,8 @@ def split_at(text: str, separator: str | bool | None, max_levels: int | None = N
     if not isinstance(separator, str):
         return (text,)
     text = text.removeprefix(f".{separator}").removeprefix(separator).removesuffix(separator.rstrip())
+    if separator in (";", "|"):
+        text = re.sub(r"([;|] ?[a-z]__)+$", "", text)
     return tuple(map(str.strip, text.split(separator, (max_levels or 0) - 1)))
 
 

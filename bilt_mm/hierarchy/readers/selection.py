@@ -22,6 +22,7 @@ from bilt_mm.hierarchy.readers.source import (
     are_splits,
     mostly,
 )
+from bilt_mm.hierarchy.readers.synonyms import with_other_names
 from bilt_mm.hierarchy.tree import Hierarchy, renamed
 from bilt_mm.tables import Options, is_error_value
 
@@ -52,9 +53,9 @@ def selected(source: Source, read: Hierarchy | Graph) -> Hierarchy:
         classes = classes[:first]
 
     if isinstance(read, Graph):
-        tree = _tree_of_graph(read, classes, {**read.names, **names})
+        tree = with_other_names(source, _tree_of_graph(read, classes, {**read.names, **names}))
     else:
-        tree = _with_names(read, names)
+        tree = with_other_names(source, _with_names(read, names))
         tree = tree.select(_match(source, tree, classes)) if classes else tree
     if (level_names := options.get("level_names")) is None:
         return tree

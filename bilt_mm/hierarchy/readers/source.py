@@ -56,6 +56,7 @@ class Source(TextFile):
     Attributes:
         options: Those that the user gave.
         notes: What the reader decided, by topic, for the user to check.
+        other_names: Aliases that are found apart from their node, each list after the names that may find that.
         warnings: What the user is told if this reading is the one that counts.
     """
 
@@ -65,6 +66,7 @@ class Source(TextFile):
         super().__init__(path, options.get("encoding", "utf-8-sig"), options.get("sheet"))
         self.options = options
         self.notes: dict[str, str] = {}
+        self.other_names: list[tuple[list[str], list[str]]] = []
         self.warnings: list[str] = []
 
     def error(self, message: str, line: int | None = None) -> InputError:

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from itertools import islice, pairwise
+from itertools import islice, pairwise, zip_longest
 
-from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, names_scientific_name, rank_of, words
+from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, names_scientific_name, rank_of, without_authors, words
 from bilt_mm.hierarchy.readers import lines as paths
 from bilt_mm.hierarchy.readers.columns import Layout, Roles, Table, is_heading, loosely, names_lineage
 from bilt_mm.hierarchy.readers.source import CODE, Rows, Source, are_ids, as_list, without_point
+from bilt_mm.hierarchy.readers.synonyms import LISTS_NAMES, accepted_rows
 from bilt_mm.hierarchy.tree import Hierarchy, NodePath
 from bilt_mm.messages import counted, listed
 from bilt_mm.tables import Options, Row, is_error_value
@@ -18,11 +19,6 @@ _FOOTER = re.compile(r"(grand )?totals?(:.*)?|\(?\d+ (rows?|records?)\b.*", re.I
 # What the column of each row's own rank calls the part of a species, and a name that is none.
 _WITHIN_SPECIES = {"subspecies", "variety", "form", "forma", "infraspecific_name", "issf", "intergrade", "domestic"}
 _NO_SPECIES = {"spuh", "slash", "hybrid"}
-_PARTICLE = r"(?:de[nr]?|d[aiu]|l[ae]|v[ao]n) |d'"
-_WITH_AUTHORS = re.compile(
-    r"(?P<genus>[A-Z][a-zë]+)(?: \([A-Z][a-z]+\))?"
-    rf"(?P<epithets>(?: (?!{_PARTICLE})(?:[a-zë-]+|×|subsp\.|ssp\.|var\.|f\.))+) (?:[A-ZÀ-Þ(]|{_PARTICLE})"
-)
 
 
 def read_table(source: Source) -> Hierarchy:
@@ -37,6 +33,25 @@ def read_table(source: Source) -> Hierarchy:
     # A single column of paths is another format, so here it is a list of classes.
     is_list = all(len(row) == 1 for row in rows.values())
     return tree_of_rows(source, header, rows, {"separator": False} if is_list else {})
+
+
+def read_groups(source: Source) -> Hierarchy:
+    """Groups with their members: a line such as ``birds: owl, jay`` for each, or else a column."""
+    found: dict[NodePath, int] = {}
+    if all(map(paths.GROUP_LINE.fullmatch, source.sample)):
+        for line, text in source.filled_lines.items():
+            if not (parts := paths.GROUP_LINE.fullmatch(text)):
+                raise source.error("The line must hold a group, a colon, and the group's members.", line)
+            found |= {(parts[1].strip(), name): line for name in re.split(r"\s*[,;]\s*", parts[2]) if name}
+        return source.tree(found)
+    rows = source.table_rows(source.options.get("delimiter"))
+    first = _first_wide(rows)
+    for at in range(max(map(len, rows.values()))):
+        names = {line: name for line, row in rows.items() if line >= first and (name := source.value(row, at, line))}
+        if names and first not in names:
+            raise source.error("The row has a cell with no group above it.", min(names))
+        found |= {(names[first], name)[: 1 + (line > first)]: line for line, name in names.items()}
+    return source.tree(found)
 
 
 def split_header(source: Source, rows: Rows) -> tuple[Row, Rows]:
@@ -91,6 +106,10 @@ def _header_or_data(source: Source, rows: Rows, line: int) -> Exception:
     # "tench, Tinca tinca" may be one name.
     if not source.is_workbook and ", " in source.raw_lines[line - 1]:
         choices.append({"header": False, "delimiter": "tab"})
+    # Groups side by side differ in length, and share no name.
+    cells = [text for row in rows.values() for text in row if text]
+    if len(rows) > 3 and len(set(cells)) == len(cells) and len({*map(_filled, rows.values())}) > 1:
+        choices.insert(0, {"format": "groups"})
     return source.ambiguity(f"The row {', '.join(rows[line])[:200]!r} could be a header or data.", choices, line)
 
 
@@ -117,7 +136,7 @@ def _recurs(rows: Rows, line: int) -> bool:
 def tree_of_rows(source: Source, header: Row, rows: Rows, defaults: Options) -> Hierarchy:
     """The tree of rows from any format. ``defaults`` are the options that the format implies."""
     options = {**defaults, **source.options}
-    table = Table(source, header, rows)
+    table = Table(source, header, accepted_rows(source, header, rows))
     _blank_missing(table, options)
     is_chosen = "columns" in options
     if not (is_chosen or "alias_columns" in options) and (outlined := _outline(table)):
@@ -155,7 +174,7 @@ def _blank_missing(table: Table, options: Options) -> None:
         marks |= {"nan"} if "NaN" in marks else set()
     else:
         is_linnaean = sum(bool(rank and rank.is_linnaean) for rank in map(rank_of, table.header)) > 1
-        marks = set(_LIKELY_MISSING) if is_linnaean else set()
+        marks = {*_LIKELY_MISSING, "None"} if is_linnaean else set()
     for at, cells in enumerate(table.cells):
         if marks and not marks.isdisjoint(cells):
             table.cells[at] = tuple("" if text in marks else text for text in cells)
@@ -255,6 +274,11 @@ def _aliases(table: Table, layout: Layout, marks: dict[int, str], options: Optio
         columns = [tuple(map(without_point, cells)) for cells in columns]
     if len(layout.ranks) == 1 and marks.get(layout.ranks[0]) in paths.JOINERS + paths.NAME_MARKS:
         columns.append(table.cells[layout.ranks[0]])
+    for at in layout.aliases:
+        if any(map(LISTS_NAMES.fullmatch, words(table.header[at]))):
+            # A comma before a year belongs to the authors.
+            lists = (re.split(r"\s*[;|]\s*|,\s*(?![\s\d])", text) for text in table.cells[at])
+            columns += zip_longest(*lists, fillvalue="")
     genera = next((table.cells[at] for at in layout.ranks if table.stem(at) == "genus"), ("",) * len(table.lines))
     for at in (*layout.ranks[-1:], *layout.aliases):
         if table.stem(at) == "species":
@@ -267,8 +291,8 @@ def _binomial(genus: str, name: str, is_latin: bool) -> str:
     """Genus and epithet, for a bare epithet or for a name with its authors; empty if the name is neither."""
     if genus and name.islower() and name.replace("-", "").isalpha():
         return f"{genus} {name}"
-    found = _WITH_AUTHORS.match(name)
-    return found["genus"] + found["epithets"] if found and (is_latin or found["genus"] == genus) else ""
+    binomial = without_authors(name)
+    return binomial if is_latin or binomial.partition(" ")[0] == genus else ""
 
 
 def _place_by_own_rank(
