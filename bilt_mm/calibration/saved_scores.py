@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import unicodedata
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -17,19 +19,27 @@ from torch import Tensor
 from bilt_mm.calibration.inputs import Columns, checked_indices
 from bilt_mm.calibration.outputs import MAX_NUMBERS, Outputs
 from bilt_mm.calibration.score_kinds import as_logits
-from bilt_mm.errors import InputError
+from bilt_mm.errors import ClassMatchError, InputError
 from bilt_mm.hierarchy import Hierarchy, match_classes
-from bilt_mm.hierarchy.matching import NO_NODE, candidates, simplified, split_path
+from bilt_mm.hierarchy.matching import NO_NODE, candidates, describe_missing, simplified, split_path
 from bilt_mm.hierarchy.unseen import place_classes, unseen_warning
 from bilt_mm.messages import listed, tell, warn
+from bilt_mm.photos.picture_index import has_picture_suffix
 from bilt_mm.tables import Row, TextFile, cell
 
 _SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".xlsx", ".json")
-_FILE_HEADINGS = ("file", "filename", "file name", "filepath", "file path", "path", "image")
-_LABEL_HEADINGS = ("label", "truth")
-_SCORE_HEADINGS = ("score", "probability", "confidence", "logit")
-# In a table with a row for each picture and class, the first of these that the tree knows names the class.
-_CLASS_HEADINGS = ("species", "classification", "prediction", "common name", "genus", "family", "order", "class")
+# Of each kind of heading, the first that a table has counts.
+_FILE_HEADINGS = (
+    *("file", "filename", "file name", "filepath", "file path", "path"),
+    *("image", "image path", "img path", "image name", "image id"),
+)
+_LABEL_HEADINGS = ("truth", "ground truth", "true label", "true class", "gt label", "y true", "label")
+_SCORE_HEADINGS = ("score", "probability", "prob", "confidence", "logit")
+_TAXON_HEADINGS = ("species", "scientific name", "common name", "genus", "family", "order", "class")
+_CLASS_HEADINGS = ("prediction", "predicted label", "pred", "classification", *_TAXON_HEADINGS)
+_SCORE_PREFIX = re.compile(r"^(p|prob|proba|probability|score|logit)[_ .:]+", re.IGNORECASE)
+_ADD_OR_CORRECT = "Add them to the tree, or correct their names."
+_SCORE_ARRAYS = ("logits", "probabilities", "probs", "scores")
 
 Names = tuple[str, ...]
 """What one class is called, in the order in which the names are tried."""
@@ -109,6 +119,7 @@ class SavedScores:
                 f"{self.source.path} does not name its columns. Give --classes FILE, with a name on each line; or "
                 f"--by-position, if they are the tree's classes in its order: {listed(taxonomy.classes, 3)}."
             )
+        _refuse_unknown(self.source, self.classes or [], taxonomy, _ADD_OR_CORRECT)
         leaves = Columns(taxonomy, self.classes).leaves
         return taxonomy if leaves is None else taxonomy.select(leaves.sort().values.tolist())
 
@@ -151,8 +162,10 @@ class SavedScores:
         own = {} if leaves is None else dict(zip(self.classes or (), leaves.tolist(), strict=True))
         others = [key for key in keys if key not in own]
         found = dict(zip(others, candidates(taxonomy, others), strict=True))
-        # This raises the error that names the near misses.
-        match_classes(taxonomy, [key for key, nodes in found.items() if len(nodes) != 1], None, with_unseen)
+        remedy = f"{_ADD_OR_CORRECT} To take them for unseen classes, calibrate with --unseen."
+        _refuse_unknown(self.source, [] if with_unseen else others, taxonomy, remedy)
+        # This raises the error for a name that fits several nodes.
+        match_classes(taxonomy, [key for key, nodes in found.items() if len(nodes) > 1])
         for key, nodes in found.items():
             is_path = bool(nodes) and taxonomy.names[nodes[0]] != key
             # "machine > crane" could be the tree's crane, or an unseen class.
@@ -182,8 +195,8 @@ def _read_arrays(source: ScoresFile, part: str) -> SavedScores:
         name: np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
         for name, values in arrays.items()
     }
-    prefix = f"{part}_" if f"{part}_logits" in arrays else ""
-    values = arrays.get(f"{prefix}logits")
+    prefix = f"{part}_" if any(f"{part}_{name}" in arrays for name in _SCORE_ARRAYS) else ""
+    values = next((arrays[prefix + name] for name in _SCORE_ARRAYS if prefix + name in arrays), None)
     if values is None or values.ndim != 2 or values.dtype.kind not in "fiu" or not values.size:
         raise InputError(
             f"{source.path} needs an array called logits, of shape (pictures, classes). It has {list(arrays)}."
@@ -192,14 +205,15 @@ def _read_arrays(source: ScoresFile, part: str) -> SavedScores:
     for name, column in columns.items():
         if column.shape != (len(values),):
             raise InputError(f"{source.path} has {len(values):,} rows of logits, but {name} of shape {column.shape}.")
-    classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
+    names = arrays.get("classes", arrays.get("class_names"))
+    classes = None if names is None else np.atleast_1d(names).astype(str).tolist()
     files = columns.pop("files").astype(str).tolist() if "files" in columns else []
     return SavedScores(source, _logits(source, values), classes, files, **columns)
 
 
 def _headed_rows(file: TextFile) -> tuple[Row, Iterator[tuple[int, Row]]]:
     """The first row of several cells, and the rows below it. NumPy writes ``#`` before a header."""
-    rows = ((line, row) for line, row in file.rows() if not (len(row) == 1 and row[0].startswith("# ")))
+    rows = ((line, row) for line, row in file.rows() if not (len(row) == 1 and row[0].startswith(("# ", "```"))))
     header = next((row for _, row in rows if len(row) > 1), None)
     if header is None:
         raise file.error("It needs a row of headings, and below it a row for each picture.")
@@ -229,45 +243,89 @@ def _is_number(text: str, decimal_comma: bool) -> bool:
     return True
 
 
+def _class_headings(header: Row, taxonomy: Hierarchy) -> dict[int, str]:
+    """The class of each column that has one. It may be written ``prob_fox`` or, by R, ``Vulpes.vulpes``."""
+    found: dict[int, str] = {}
+    unprefixed = [_SCORE_PREFIX.sub("", heading) for heading in header]
+    # One form must serve for all, or the "p value" beside a class "value" would be a second column of it.
+    for names in (header, unprefixed, [name.replace(".", " ") for name in unprefixed]):
+        known = {at: names[at] for at, nodes in enumerate(candidates(taxonomy, names)) if names[at] and nodes}
+        found = known if len(set(known.values())) > len(found) else found
+    return found
+
+
+def _numbered_columns(header: Row) -> list[int]:
+    """Those headed 0, 1, 2, ... or V1, V2, ..., as data frames head columns without names."""
+    numbered = {at: found for at, text in enumerate(header) if (found := re.fullmatch(r"(\D*)(\d+)", text))}
+    numbers = [int(found[2]) for found in numbered.values()]
+    if len({found[1] for found in numbered.values()}) != 1 or numbers[0] > 1:
+        return []
+    return list(numbered) if numbers == list(range(numbers[0], numbers[0] + len(numbers))) else []
+
+
 def _read_table(source: ScoresFile, taxonomy: Hierarchy) -> SavedScores:
     file = TextFile(source.path)
-    header, rows = _headed_rows(file)
+    (header, rows), decimal_comma = _headed_rows(file), file.delimiter() != ","
+    classes = _class_headings(header, taxonomy)
+    if len(classes) > 1:
+        scored = list(classes)
+    elif _headed(header, _SCORE_HEADINGS) and _headed(header, _CLASS_HEADINGS + _LABEL_HEADINGS):
+        return _from_lists(source, _long_entries(file, header, rows, decimal_comma), taxonomy)
+    elif any(text and not text.isdecimal() and _is_number(text, decimal_comma) for text in header):
+        scored = [at for at, text in enumerate(header) if text and _is_number(text, decimal_comma)]
+        header, rows = ("",) * len(header), ((line, row) for line, row in file.rows() if len(row) > 1)
+    else:
+        scored = _numbered_columns(header)
+    if len(scored) < 2:
+        raise file.error(
+            f"Its headings ({listed(header)}) are not the tree's classes ({listed(taxonomy.classes)}). It needs a "
+            "column for each class; or columns headed file, prediction and score, in a row for each picture and class."
+        )
     first = next(rows, None)
     if first is None:
         raise file.error("It has no row of scores.")
-    rows, decimal_comma = chain([first], rows), file.delimiter() != ","
-    is_class = [bool(heading and nodes) for heading, nodes in zip(header, candidates(taxonomy, header), strict=True)]
-    if _headed(header, _SCORE_HEADINGS) and _headed(header, _CLASS_HEADINGS + _LABEL_HEADINGS) and sum(is_class) < 2:
-        return _from_lists(source, _long_entries(file, header, rows, decimal_comma), taxonomy)
 
     # A class may be called "file".
     text = [at for at in _headed(header, _FILE_HEADINGS + _LABEL_HEADINGS) if not _is_number(cell(first[1], at), True)]
-    scored = [at for at, known in enumerate(is_class) if known and at not in text]
+    scored = [at for at in scored if at not in text]
     others = {at: list[str]() for at in range(len(header)) if at not in scored}
     values, in_percent = [], False
-    for line, row in rows:
+    for line, row in chain([first], rows):
         if len(row) > len(header):
             raise file.error("The row has more cells than there are headings.", line)
         try:
             values.append(np.array([_number(cell(row, at), decimal_comma) for at in scored], np.float32))
         except ValueError as error:
             raise file.error(f"A class's column must hold its scores ({error}).", line) from None
-        in_percent = in_percent or (bool(scored) and cell(row, scored[0]).endswith("%"))
+        if np.isnan(values[-1]).all():
+            raise file.error("The row has no score. Remove it.", line)
+        in_percent = in_percent or cell(row, scored[np.nanargmax(values[-1])]).endswith("%")
         for at, cells in others.items():
             cells.append(file.value(row, at, line) if at in text else cell(row, at))
+
+    pictures = [at for at, cells in others.items() if has_picture_suffix(cells[0])]
     files, labels = (
-        next((others.pop(at) for at in _headed(header, wanted) if at in others), None)
-        for wanted in (_FILE_HEADINGS, _LABEL_HEADINGS)
+        next((others.pop(at) for at in wanted if at in others), None)
+        for wanted in (_headed(header, _FILE_HEADINGS) + pictures, _headed(header, _LABEL_HEADINGS))
     )
-    misnamed = [header[at] for at, cells in others.items() if _could_be_scores(cells, decimal_comma)]
-    match_classes(taxonomy, misnamed)
-    if len(scored) < 2:
-        raise file.error(f"Its headings ({listed(header)}) are not the tree's classes ({listed(taxonomy.classes)}).")
+    confidences = [at for at in _headed(header, _SCORE_HEADINGS) if at in others]
+    misnamed = [at for at, cells in others.items() if at not in confidences and _could_be_scores(cells, decimal_comma)]
+    remedy = "Correct the headings, or add them to the tree. Remove a column that is no class."
+    _refuse_unknown(source, [header[at] for at in misnamed], taxonomy, remedy)
     if ignored := [header[at] for at in others if header[at]]:
         tell(f"{source.path}: these columns hold no scores, and are ignored: {listed(ignored)}.")
     logits = _logits(source, _without_blanks(source, np.array(values)), "percentages" if in_percent else None)
-    classes = [header[at] for at in scored]
-    return SavedScores(source, logits, classes, files or [], None if labels is None else np.array(labels))
+    names = [classes[at] for at in scored] if len(classes) > 1 else None
+    is_vague = confidences and not _headed(header, _LABEL_HEADINGS[:-1])
+    if is_vague and names and labels == [names[best] for best in logits.argmax(dim=1).tolist()]:
+        tell(f"{source.path}: its labels are taken for the model's own answers. If they are true, head them 'truth'.")
+        labels = None
+    return SavedScores(source, logits, names, files or [], None if labels is None else np.array(labels))
+
+
+def _refuse_unknown(source: ScoresFile, names: Sequence[str], taxonomy: Hierarchy, remedy: str) -> None:
+    if missing := [name for name, nodes in zip(names, candidates(taxonomy, names), strict=True) if not nodes]:
+        raise ClassMatchError(f"{source.path}: {describe_missing(taxonomy, missing)}\n{remedy}")
 
 
 def _could_be_scores(cells: list[str], decimal_comma: bool) -> bool:
@@ -295,7 +353,8 @@ def _long_entries(
     if not names:
         names, truths = truths[:1], truths[1:]
     # A coarser rank must not stand in for a species that the tree lacks.
-    names = [names[0], *_headed(header, ["common name"])]
+    is_taxon = simplified(header[names[0]]) in _TAXON_HEADINGS
+    names = [names[0], *_headed(header, ["common name"] if is_taxon else [])]
     for line, row in rows:
         if blank := [header[at] for at in (files[0], names[0], score) if not cell(row, at)]:
             raise file.error(f"The row has no {blank[0]}.", line)
@@ -340,7 +399,7 @@ def _from_lists(
         raise InputError(f"{source.path} has {len(rows):,} pictures. Pictures × classes must be 1 to {MAX_NUMBERS:,}.")
     values = np.full((len(rows), len(columns)), np.nan, np.float32)
     values[tuple(np.array(list(given)).T)] = list(given.values())
-    values, nodes = _without_blanks(source, values), _nodes_of(list(columns), taxonomy)
+    values, nodes = _without_blanks(source, values), _nodes_of(source, list(columns), taxonomy)
     labels = np.array(list(truths.values())) if any(truths.values()) else None
     if max(nodes) < taxonomy.num_classes and len(given) == values.size:
         return SavedScores(source, _logits(source, values), list(map(taxonomy.path, nodes)), list(rows), labels)
@@ -355,17 +414,19 @@ def _from_lists(
     return SavedScores(source, _logits(source, by_leaf), classes, list(rows), labels)
 
 
-def _nodes_of(classes: list[Names], taxonomy: Hierarchy) -> list[int]:
+def _nodes_of(source: ScoresFile, classes: list[Names], taxonomy: Hierarchy) -> list[int]:
     texts = list({name for names in classes for name in names if name})
     known = {text: nodes[0] for text, nodes in zip(texts, candidates(taxonomy, texts), strict=True) if len(nodes) == 1}
-    # This raises the error that names the near misses.
-    match_classes(taxonomy, [names[-1] or names[0] for names in classes if known.keys().isdisjoint(names)])
+    unplaced = [names[-1] or names[0] for names in classes if known.keys().isdisjoint(names)]
+    _refuse_unknown(source, unplaced, taxonomy, _ADD_OR_CORRECT)
+    # This raises the error for a name that fits several nodes.
+    match_classes(taxonomy, unplaced)
     return [next(known[name] for name in names if name in known) for names in classes]
 
 
 def _labels_in(table: TextFile) -> dict[str, str]:
     header, rows = _headed_rows(table)
-    file_columns, label_columns = _headed(header, _FILE_HEADINGS), _headed(header, _LABEL_HEADINGS)
+    file_columns, label_columns = _headed(header, _FILE_HEADINGS), _headed(header, _LABEL_HEADINGS + _TAXON_HEADINGS)
     if not (file_columns and label_columns):
         raise table.error(f"It needs columns headed file and label, and has {listed(header)}.")
     labels: dict[str, str] = {}
@@ -376,16 +437,28 @@ def _labels_in(table: TextFile) -> dict[str, str]:
     return labels
 
 
+def _endings(path: str) -> list[str]:
+    parts = path.replace("\\", "/").split("/")
+    return ["/".join(parts[at:]) for at in range(len(parts))]
+
+
 def _labels_of(files: list[str], tables: list[TextFile]) -> np.ndarray:
-    """The label of each file, from the row that names it or the end of its path."""
+    """The label of each file, from the row that names the end of its path or a longer path. A suffix is optional."""
     labels, table = {name: label for table in tables for name, label in _labels_in(table).items()}, tables[-1]
+    longer: dict[str, list[str]] = defaultdict(list)
+    for name in labels:
+        for end in _endings(name)[1:]:
+            longer[end].append(name)
     named: dict[str, str] = {}
     for file in files:
-        parts = file.replace("\\", "/").split("/")
-        name = next((end for at in range(len(parts)) if (end := "/".join(parts[at:])) in labels), "")
-        if not name:
+        ends = _endings(file)
+        stems = [os.path.splitext(end)[0] for end in ends if has_picture_suffix(end)]
+        fits = [end for end in (*ends, *stems) if end in labels][:1] or longer[ends[0]]
+        if not fits:
             raise table.error(f"It has no row for {file}.")
-        if named.setdefault(name, file) != file:
+        if len(fits) > 1:
+            raise table.error(f"{file} could be {fits[0]} or {fits[1]}. Save the scores with the pictures' folders.")
+        if named.setdefault(name := fits[0], file) != file:
             raise table.error(f"{name!r} could be {named[name]} or {file}. Write the names with their folders.")
     row_of = {file: name for name, file in named.items()}
     return np.array([labels[row_of[file]] for file in files])

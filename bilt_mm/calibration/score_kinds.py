@@ -26,7 +26,8 @@ def as_logits(scores: Tensor, kind: str | None = None, remedy: str = "score_kind
     if kind is None:
         raise CalibrationError(
             f"These scores lie from {scores.min():g} to {scores.max():g}, and their rows sum neither to 1 nor to 100, "
-            f"so their kind is not clear. Give {remedy}logits, {remedy}probabilities or {remedy}percentages."
+            f"so their kind is not clear. Give {remedy}logits, {remedy}probabilities or {remedy}percentages. "
+            "Votes, and shares of another total, must first be divided by it."
         )
     if kind == "logits":
         return scores
@@ -46,11 +47,13 @@ def kind_of(scores: Tensor) -> str | None:
     1. With a negative number, they are logits.
     2. If each row sums to 1, or lists its best few among zeros, they are probabilities.
     3. The same for 100, if a row reaches 90, makes them percentages.
-    4. With a number above 1 they are logits, unless they look like a list of the best few: several numbers among zeros.
+    4. If all are above 1, as CLIP's are, they are logits. So is a single number above 1 among zeros.
+
+    Fewer than 20 numbers that fit no rule are logits.
     """
     if scores.ndim != 2 or scores.shape[1] < 2 or not scores.numel() or not (scores >= 0).all():
         return "logits"
-    has_zeros, is_scaled = (scores == 0).any(dim=1), bool(scores.max() > 1.001)
+    is_scaled = bool(scores.max() > 1.001)
     shares = scores.float() / (100 if is_scaled else 1)
     # Rounding errors add up as a random walk does. Half precision alone costs up to a hundredth.
     slack = 0.01 + min(0.1, 1.5 * _rounding_unit(shares) * scores.shape[1] ** 0.5)
@@ -62,8 +65,9 @@ def kind_of(scores: Tensor) -> str | None:
             return "probabilities"
         if sums.max() >= _FULLEST_ROW:
             return "percentages"
-    is_list = bool(has_zeros.all() and ((scores > 0).sum(dim=1) > 1).any())
-    return "logits" if (is_scaled and not is_list) or scores.numel() < _FEWEST_TO_REFUSE else None
+    # Numbers that come close to 0 and never pass it are shares of something.
+    are_logits = is_scaled and bool(scores.min() > 1 or ((scores > 0).sum(dim=1) <= 1).all())
+    return "logits" if are_logits or scores.numel() < _FEWEST_TO_REFUSE else None
 
 
 def _rounding_unit(shares: Tensor) -> float:

@@ -57,7 +57,10 @@ def match_classes(
 
     missing = [label for label, nodes in zip(labels, found, strict=True) if not nodes]
     if missing and not allow_missing:
-        raise ClassMatchError(_missing_message(index, missing))
+        raise ClassMatchError(
+            f"{describe_missing(tree, missing)}\nAdd them to the tree or correct their names. For a data set, "
+            "HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
+        )
     for label, nodes in zip(labels, found, strict=True):
         if len(nodes) > 1:
             paths = [display_name(tree.path(node)) for node in nodes[:_SHOWN]]
@@ -112,7 +115,7 @@ def typing_slips(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
 
 def _plain(name: str) -> str:
     unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name))
-    return simplified(unaccented).rstrip(".,;:")
+    return simplified(unaccented).rstrip(".,;:?! ")
 
 
 def _respellings(text: str) -> Iterator[str]:
@@ -205,8 +208,9 @@ def split_path(text: str) -> list[str]:
     return [name for name in re.split(r"\s*>\s*" if ">" in text else "/", text) if name]
 
 
-def _missing_message(index: _Index, missing: list[str]) -> str:
-    lines = []
+def describe_missing(tree: Hierarchy, missing: Sequence[str]) -> str:
+    """Lines on the classes that a tree lacks, each with the nearest that it has."""
+    index, lines = _Index(tree), ["These classes are not in the tree:"]
     for label in missing[:_SHOWN]:
         name = simplified(label.rsplit("/", 1)[-1])
         near = [index.loose[text][0] for text in difflib.get_close_matches(name, index.loose, n=3)]
@@ -214,10 +218,7 @@ def _missing_message(index: _Index, missing: list[str]) -> str:
         lines.append(f"  {label!r}" + (f" (nearest: {paths})" if near else ""))
     if len(missing) > _SHOWN:
         lines.append(f"  and {len(missing) - _SHOWN:,} more")
-    return (
-        "These classes are not in the tree:\n" + "\n".join(lines) + "\nAdd them to the tree or correct their names. "
-        "For a data set, HierarchicalDataset can also rename them (class_map=) or leave them out (drop_missing=True)."
-    )
+    return "\n".join(lines)
 
 
 def _refuse_collisions(tree: Hierarchy, labels: list[str], nodes: list[int], class_map: Mapping[str, ClassKey]) -> None:

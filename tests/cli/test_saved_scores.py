@@ -11,6 +11,7 @@ from projects import write_tree
 
 from bilt_mm import Hierarchy
 from bilt_mm.calibration.saved_scores import SavedScores, ScoresFile
+from bilt_mm.calibration.score_kinds import kind_of
 from bilt_mm.cli import main
 from bilt_mm.errors import InputError
 
@@ -318,3 +319,69 @@ def test_the_target_is_stated_only_where_it_is_assured(capsys):
     for flags, is_stated in (([], True), (["--only", "here.txt"], False), (["--target-accuracy", "0.9999"], False)):
         answers("plain.pth", "plain_test.npz", *flags)
         assert ("of the trusted labels are right" in capsys.readouterr().err) == is_stated
+
+
+TITS = Hierarchy.from_paths([("tits", "Parus major"), ("tits", "Parus minor"), ("crows", "Pica pica")])
+
+
+def read(text, **flags):
+    Path("own.csv").write_text(text)
+    return ScoresFile("own.csv", **flags).read(TITS)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "image_path,true_label,label,confidence,Parus major,Parus minor,Pica pica",
+        "x,y_true,pred,score,prob_Parus_major,prob_Parus_minor,prob_Pica_pica",
+        ",truth,label,prob,Parus.major,Parus.minor,Pica.pica",
+    ],
+)
+def test_a_table_of_ones_own_script(header):
+    saved = read(f"{header}\na.jpg,Pica pica,Parus major,0.7,0.7,0.2,0.1\n")
+    assert (saved.files, saved.labels.tolist()) == (["a.jpg"], ["Pica pica"])
+    assert saved.outputs(TITS).logits.exp()[0].tolist() == pytest.approx([0.7, 0.2, 0.1])
+
+
+@pytest.mark.parametrize("header", ["", "file,0,1,2\n", ",V1,V2,V3\n"])
+def test_a_table_without_names_goes_by_position_on_request(header):
+    text = f"{header}a.jpg,0.7,0.2,0.1\nb.jpg,0.1,0.1,0.8\n"
+    with pytest.raises(InputError, match="--by-position"):
+        read(text).tree_of(TITS)
+    saved = read(text, by_position=True)
+    assert (saved.tree_of(TITS), saved.files, saved.logits.argmax(dim=1).tolist()) == (TITS, ["a.jpg", "b.jpg"], [0, 2])
+
+
+def test_the_models_own_answers_are_no_true_labels():
+    assert read("file,label,score,Parus major,Pica pica\na.jpg,Pica pica,0.7,0.3,0.7\n").labels is None
+
+
+def test_a_prediction_beside_the_true_species_names_the_class():
+    saved = read("file,species,prediction,score\na.jpg,Parus major,Pica pica,0.9\nb.jpg,Parus major,Parus minor,0.9\n")
+    assert saved.outputs(TITS).logits.argmax(dim=1).tolist() == [2, 1]
+
+
+def test_a_row_without_scores_is_refused():
+    with pytest.raises(InputError, match="line 3: The row has no score"):
+        read("file,Parus major,Pica pica\na.jpg,0.3,0.7\nb.jpg,,\n")
+
+
+@pytest.mark.parametrize("name", ["/data/site/a.jpg", "a", "site\\a.jpg"])
+def test_true_labels_are_found_by_a_longer_or_shorter_name(name):
+    Path("true.csv").write_text(f"image_id,species\n{name},Pica pica\n/data/other/a.jpg,Parus major\n")
+    assert read("file,Parus major,Pica pica\nsite/a.jpg,0.3,0.7\n", labels=["true.csv"]).labels.tolist() == [
+        "Pica pica"
+    ]
+
+
+def test_names_under_another_usual_key_are_not_passed_over():
+    np.savez("own.npz", probs=[[0.7, 0.2, 0.1]], class_names=TITS.classes[::-1])
+    assert ScoresFile("own.npz", by_position=True).read(TITS).outputs(TITS).logits.argmax().item() == 2
+
+
+def test_shares_of_an_unknown_whole_are_not_taken_for_logits():
+    logits = outputs(1)[0]
+    shares = shares_of(logits)
+    for scores in ((255 * shares).round(), 100 * shares[:, :8], 100 / (1 + np.exp(4 - logits))):
+        assert kind_of(torch.tensor(scores)) is None
+    assert kind_of(torch.tensor(logits + 20)) == "logits"
