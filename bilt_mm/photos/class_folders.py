@@ -2,24 +2,25 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import candidates
 from bilt_mm.photos.listing import FolderPath, common_start
-from bilt_mm.photos.manifest import Label
+from bilt_mm.photos.manifest import SPLITS, Label
 
 BY_FOLDER = ("folder", "folder name")
 """The values of ``group_by`` that mean the folder which holds a picture: by its path, or by its name alone."""
 _SPLIT = re.compile(
-    r"(?P<before>.*?)(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<val>val|valid|validation|validate|dev|eval|evaluation)"
-    r"|(?P<test>test(?:ing)?))(?P<after>(?:set|data|images|imgs)?(?![a-z]).*)"
+    r"(?P<before>.*?)(?<![a-z])(?:(?P<train>train(?:ing|val)?)"
+    r"|(?P<val>val|valid|validation|validate|dev|eval|evaluation)|(?P<calibration>calib(?:ration)?)"
+    r"|(?P<test>test(?:ing)?|h[eo]ld[-_ ]?out))(?P<after>(?:set|data|images|imgs)?(?![a-z]).*)"
 )
 _CONTAINER = re.compile(r"im(age|g)s?|photos?|pic(ture)?s|frames|jpe?gs?|jpegimages|pngs?|dcim", re.IGNORECASE)
 _DATE = re.compile(r"(19|20)\d\d([-_.]\d\d?([-_.]\d\d?)?|[01]\d[0-3]\d)([-_ T].*)?|\d\d?[-_.]\d\d?[-_.](19|20)\d\d")
 # Cameras count their folders from 100, as in 100CANON, 101_PANA and 102EK113.
-_CAMERA = re.compile(r"1\d\d[A-Z_][A-Z_\d]{4}|\d{3}[A-Z]{5}")
+_CAMERA = re.compile(r"1\d\d[A-Z_][A-Z_\d]{4}")
 
 
 def split_named(name: str) -> tuple[str, str]:
@@ -27,7 +28,7 @@ def split_named(name: str) -> tuple[str, str]:
     found = _SPLIT.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().strip())
     if not found:
         return "", name
-    return next(split for split in ("train", "val", "test") if found[split]), found["before"] + found["after"]
+    return next(split for split in SPLITS if found[split]), found["before"] + found["after"]
 
 
 def paired_splits(names: Iterable[str]) -> dict[str, str]:
@@ -95,12 +96,14 @@ def class_paths(
     """
     children = _children(paths)
     end_alike = len(set(paths)) > 1 and len({path[1:][-1:] for path in paths}) == 1
+    cameras = {name[3:] for names in children.values() for name in names if _CAMERA.fullmatch(name)}
 
     def is_class(start: FolderPath) -> bool:
         name, is_alone = start[-1], len(children[start[:-1]]) == 1
         if is_alone and (_CONTAINER.fullmatch(name) or (end_alike and len(start) > 1 and start not in children)):
             return False
-        return not (_DATE.fullmatch(name) or _CAMERA.fullmatch(name))
+        # 214CANON follows 100CANON, but 911TURBO is a car.
+        return not (_DATE.fullmatch(name) or (name[:3].isdecimal() and name[3:] in cameras))
 
     labels = {}
     for path in paths:
@@ -135,11 +138,17 @@ def folder_group(path: FolderPath, group_by: str) -> str:
 
 
 def _splits_at_top(top: FolderPath, children: Mapping[FolderPath, Collection[str]]) -> dict[str, str]:
-    """Besides names that pair, any that speak of a split, if all folders with classes in them do."""
+    """Besides names that pair, any that speak of a split, if all folders with classes in them do.
+
+    One must say "train", unless two hold the same classes.
+    """
     names = children.get(top, ())
     named = {name: split for name in names if (split := split_named(name)[0])}
     branching = {parent[len(top)] for parent, below in children.items() if len(parent) > len(top) and len(below) > 1}
     splits = {named.get(name) for name in branching}
+    held = Counter(below for name in named.keys() & branching for below in children[(*top, name)])
+    if any(count > 1 and not split_named(name)[0] for name, count in held.items()):
+        return {name: split for name, split in named.items() if (*top, name) in children} | paired_splits(names)
     if "train" in splits and None not in splits and (len(splits) > 1 or len(named) == len(names)):
         return named
     paired = paired_splits(names)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from bilt_mm.errors import ClassMatchError
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import candidates, typing_slips
+from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, rank_of
 from bilt_mm.hierarchy.tree import natural_order
 from bilt_mm.messages import counted, printable, shell_words
 from bilt_mm.photos.manifest import Label
@@ -127,6 +128,23 @@ def refuse_slips(counts: Mapping[Label, int], confirmed: Collection[str]) -> Non
                     f"Correct it, or give {rename_offer(name, meant)} or, if it is a class of its own, "
                     f"{rename_offer(name, name)}"
                 )
+
+
+def refuse_two_places(labels: Collection[Label], level_names: Sequence[str]) -> None:
+    """Refuse a species that Linnaean ranks would make two classes of. Only two kingdoms may share a binomial."""
+    stems = [rank.stem if (rank := rank_of(name)) else "" for name in level_names]
+    if stems[-1:] != ["species"] or not set(stems) <= set(LINNAEAN_RANKS):
+        return
+    kingdom = stems.index("kingdom") + 1 if "kingdom" in stems else 0
+    places: dict[Label, Label] = {}
+    for label in sorted(labels):
+        is_species = len(label) == len(stems) and re.fullmatch(r"[A-Z][a-z]+ [a-z-]{3,}", label[-1])
+        if is_species and (other := places.setdefault((*label[:kingdom], label[-1]), label)) != label:
+            old, new = next(pair for pair in zip(label, other, strict=True) if pair[0] != pair[1])
+            raise ClassMatchError(
+                f"One species is in two places: {shown(other)!r} and {shown(label)!r}. Correct the rows of one. If "
+                f"{old!r} is only another name for {new!r}, give {rename_offer(old, new)}"
+            )
 
 
 def refuse_missing(labels: Sequence[Label], tree: Hierarchy, whose: str, remedy: str) -> None:

@@ -15,6 +15,11 @@ from bilt_mm.tables import Options, Row, TextFile
 _LIKELY_MISSING = frozenset(["NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", r"\N", "-", "--", "?"])
 # Not in ">5 mm", "length>5" or "<i>Parus</i>".
 _ARROW = re.compile(r"(?<=[^-=])>(?![\d=]|$)")
+_OTHER_ARROWS = ("->", "=>", "→", "›", "»")
+# As a data frame saves a list.
+_LIST = re.compile(r"""\[\s*((['"]).*\2)?\s*\]""")
+_SUBSPECIES = re.compile(r"[A-Z][a-z]+ [a-z-]{3,}( (ssp|subsp|var|f)\.)? [a-z-]{3,}")
+_SOME_SPECIES = re.compile(r"(?P<genus>[A-Z][a-z]+) spp?\.?")
 
 
 def labels_of(
@@ -37,8 +42,10 @@ def labels_of(
         return {row: tuple(names) if len(names) < 2 else None for row, names in chosen.items()}, {}
 
     missing = options.get("missing")
-    if missing is None and (marks := sorted(_LIKELY_MISSING.intersection(text for row in distinct for text in row))):
-        choices: list[Options] = [{"missing": marks[0] if len(marks) == 1 else marks}, {"missing": []}]
+    # On its own, "None" is a usual class.
+    likely = _LIKELY_MISSING | {"None"} if len(columns.labels) > 1 else _LIKELY_MISSING
+    if missing is None and (marks := sorted(likely.intersection(text for row in distinct for text in row))):
+        choices: list[Options] = [{"missing": marks if marks[1:] or marks == ["None"] else marks[0]}, {"missing": []}]
         raise file.ambiguity(f"{marks[0]!r} could stand for an empty cell, or be a name.", choices)
     blanks = missing_marks(options)
     # A spreadsheet puts an apostrophe before what looks like a formula.
@@ -51,6 +58,8 @@ def labels_of(
     for row, cells in tidied.items():
         others = list(filter(None, cells[width:]))
         label = paths[cells[0]] if width == 1 else _ranked(cells[:width], headings, others)
+        if label and tree is None and rank_of(headings[-1]) == Rank("", "species"):
+            label = _without_open_species(label, names_scientific_name(headings[-1]))
         # Camera traps' "Blank" and "Vehicle" have a common name, and no ranks.
         label = labels[row] = tuple(others[:1]) if label == () else label
         if label:
@@ -59,14 +68,17 @@ def labels_of(
         known = set(labels.values())
         moved = {label: _under_genus(label, known) for label in aliases}
         labels = {row: label and moved[label] for row, label in labels.items()}
-        aliases = {moved[label]: names for label, names in aliases.items()}
+        # A species keeps its own other names, and not those of a subspecies.
+        aliases = {moved[label]: aliases[label] for label in sorted(aliases, key=lambda label: -len(label[-1]))}
     return labels, aliases
 
 
 def missing_marks(options: Options) -> set[str]:
     """What the options say stands for an empty cell."""
     missing = options.get("missing", [])
-    return set(map(str, missing if isinstance(missing, list | tuple) else [missing]))
+    marks = set(map(str, missing if isinstance(missing, list | tuple) else [missing]))
+    # The command line turns NaN into a number.
+    return marks | {"NaN"} if "nan" in marks else marks
 
 
 def _ranked(cells: list[str], headings: Sequence[str], others: list[str]) -> Label:
@@ -85,8 +97,19 @@ def _ranked(cells: list[str], headings: Sequence[str], others: list[str]) -> Lab
     return Hierarchy.from_paths([cells]).path(0) if "" in cells else tuple(cells)
 
 
+def _without_open_species(label: Label, is_scientific_name: bool) -> Label:
+    """The label of "Parus sp." is its genus, where the table can have one."""
+    some = _SOME_SPECIES.fullmatch(label[-1])
+    if some and some["genus"] in label[:-1]:
+        return label[:-1]
+    return (*label[:-1], some["genus"]) if some and is_scientific_name else label
+
+
 def _under_genus(label: Label, known: Collection[Label | None]) -> Label:
-    """Among scientific names, "Argia" is no sister of "Argia plana"."""
+    """Among scientific names, "Argia" is no sister of "Argia plana", and nor is "Argia plana plana"."""
+    species = (*label[:-1], " ".join(label[-1].split()[:2]))
+    if species in known and _SUBSPECIES.fullmatch(label[-1]):
+        label = species
     genus = (*label[:-1], label[-1].partition(" ")[0])
     return (*genus, label[-1]) if genus != label and genus in known else label
 
@@ -98,6 +121,9 @@ def _paths(file: TextFile, texts: set[str], separator: Any, tree: Hierarchy | No
     if tree is not None and separator is None:
         paths |= {text: (text,) for text, nodes in zip(filled, candidates(tree, filled), strict=True) if nodes}
     for text in filled:
+        if separator is None and _LIST.fullmatch(text):
+            items = {name for _, name in re.findall(r"""(['"])(.*?)\1""", text)}
+            paths.setdefault(text, tuple(items) if len(items) < 2 else None)
         parts = re.split(r"\s*[;|,+/]\s*", text)
         if separator is None and len(set(parts)) > 1 and texts.issuperset(parts):
             paths.setdefault(text, None)
@@ -120,14 +146,14 @@ def _separator(file: TextFile, texts: Sequence[str], labels: Collection[str]) ->
     """The mark that most labels hold, if it parts them into groups that they share; empty if there is none."""
     if any(" > " in text for text in labels):
         return ""
-    for mark in (">", "/", "\\", ";", "|", "::"):
+    for mark in (*_OTHER_ARROWS, ">", "/", "\\", ";", "|", "::"):
         marked = [
             text for text in texts if mark in text.strip(mark) and "<" not in text and re.search(r"[^\W\d]", text)
         ]
         starts = Counter(text.strip(mark).partition(mark)[0].strip() for text in marked)
         is_shared = any(count > 1 or start in labels for start, count in starts.items())
         is_usual = 2 * len(marked) > len(texts)
-        if is_usual and (is_shared or mark == ">"):
+        if is_usual and (is_shared or mark in (*_OTHER_ARROWS, ">")):
             return mark
         if is_usual or (is_shared and mark == "/"):
             choices: list[Options] = [{"separator": mark}, {"separator": False}]

@@ -10,13 +10,17 @@ from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import candidates
 from bilt_mm.hierarchy.ranks import LINNAEAN_RANKS, Rank, groups, names_scientific_name, rank_columns, rank_of, words
 from bilt_mm.photos.class_folders import split_named
-from bilt_mm.photos.picture_index import PictureIndex, has_picture_suffix
+from bilt_mm.photos.picture_index import Fit, PictureIndex, has_picture_suffix
 from bilt_mm.tables import Row, TextFile, cell
 
 Column = str | int
 YES = re.compile(r"1([.,]0+)?(e\+?0+)?|true|yes|x", re.IGNORECASE)
 NO = re.compile(r"(0([.,]0+)?(e\+?0+)?|false|no)?", re.IGNORECASE)
-BY_MACHINE = {"predicted", "dubious", "machine", "computer vision", "automatic", "automated", "auto", "model", "ai"}
+BY_MACHINE = re.compile(
+    r"(predict(ed|ion)|dubious|machine|computer vision|auto(matic|mated)?|model|ai|megadetector|speciesnet)"
+    r"([ _-]?v?\d[\w.]*)?",
+    re.IGNORECASE,
+)
 
 # Each of these fits the words of a heading, joined by spaces.
 _FILE = re.compile(r"(.* )?(file|filename|filepath|path|image|img|photo|picture|id)( name)?")
@@ -26,10 +30,13 @@ _STATUS = re.compile(r"(.*(annotat|classif|identif|label|determin|review)\w* (me
 _LINEAGE = re.compile(r"(.* )?(hierarchy|lineage|taxonomy)")
 _COMMON_NAME = re.compile(r"(.* )?(common|com|vernacular|english) ?name")
 _LABEL = re.compile(r"(?!.*pred)(.* )?(label|class|category|target|diagnosis|dx|tag|truth|gt|y|annotation|choice)s?")
+_LABEL_ID = re.compile(r"(?!.*pred)(.* )?(label|class|category|target|species|taxon) (id|idx|index|code)")
+_PREDICTION = re.compile(r"(.* )?pred(s|icted|ictions?)?( .*)?")
 _NO_LABEL = re.compile(
     r"(.* )?(site|camera|location|station|place|deployment|specimen|individual|sequence|burst|event|session|observer"
     r"|photographer|user|annotator|country|region|date|time|timestamp|datetime|year|month|day|at|note|comment|remark"
-    r"|description|url|licen[cs]e|id|uuid|count|width|height|latitude|longitude|status|method|by|pred[a-z]*)s?( .*)?"
+    r"|description|url|licen[cs]e|id|uuid|count|width|height|latitude|longitude|status|method|by|pred[a-z]*"
+    r"|conf|confidence|prob|probability)s?( .*)?"
 )
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _BELOW_CLASS = [Rank("", stem) for stem in LINNAEAN_RANKS[LINNAEAN_RANKS.index("class") + 1 :]]
@@ -97,7 +104,7 @@ class LabelColumns:
     @cached_property
     def is_one_hot(self) -> bool:
         """Whether each label column is a class, and says yes or no."""
-        return sum(bool(self._values(at)) for at in self.labels) > 1 and all(map(self._says_yes_or_no, self.labels))
+        return sum(bool(self._values(at)) for at in self.labels) > 1 and all(map(self._holds_flags, self.labels))
 
     def heading(self, at: int) -> str:
         """A column's heading, if it has one."""
@@ -165,7 +172,7 @@ class LabelColumns:
 
         def hits(at: int) -> int:
             found = (self._pictures.find(f"{cell(row, at)}/{cell(row, self.file)}") for row in rows if cell(row, at))
-            return len({match.rows[0] for match in found if match.rows and match.names_root is not False})
+            return len({match.rows[0] for match in found if match.rows and match.names_root is not Fit.NONE})
 
         best = max([*named, *free], key=hits, default=None)
         names = {cell(row, self.file) for row in rows if self._pictures.find(cell(row, self.file)).rows}
@@ -194,8 +201,7 @@ class LabelColumns:
         ]
         if tree is not None:
             free = self._in_tree(free, names, tree)
-        flags = [at for at in free if self._says_yes_or_no(at)]
-        flags = flags if sum(bool(self._values(at)) for at in flags) > 1 else []
+        flags = self._find_flags(free)
         free = [at for at in free if at not in flags or not self._values(at)]
         if ranks := self._find_ranks(free):
             self.labels = ranks
@@ -205,7 +211,8 @@ class LabelColumns:
         filled = [at for at in free if self._values(at)]
         headed = [at for at in filled if _LINEAGE.fullmatch(self._words(at))]
         headed = headed or [at for at in filled if _LABEL.fullmatch(self._words(at)) or at in names]
-        possible = self._likely(headed or [at for at in filled if not _NO_LABEL.fullmatch(self._words(at))])
+        others = [at for at in filled if self._may_number_labels(at) or not _NO_LABEL.fullmatch(self._words(at))]
+        possible = self._likely(headed or others)
         possible.sort(key=lambda at: (len(self._values(at)), -at))
         choices = [[at] for at in reversed(possible)][:_MOST_OFFERS]
         if len(possible) > 1 and all(groups(self._cells(a), self._cells(b)) for a, b in pairwise(possible)):
@@ -217,6 +224,19 @@ class LabelColumns:
         if len(choices) != 1:
             raise self._which_labels(choices or [[at] for at in filled[:_MOST_OFFERS]])
         self.labels = choices[0]
+
+    def _find_flags(self, free: Sequence[int]) -> list[int]:
+        """The columns of a class each. One that is headed like something else counts if it says yes where none does."""
+        flags = list(filter(self._holds_flags, free))
+        plain = [at for at in flags if not any(kind.fullmatch(self._words(at)) for kind in (_LABEL, _NO_LABEL))]
+        if sum(bool(self._values(at)) for at in plain) < 2:
+            return []
+
+        def is_class(at: int) -> bool:
+            chosen = [row for row in self._rows if YES.fullmatch(cell(row, at))]
+            return bool(chosen) and not any(YES.fullmatch(cell(row, other)) for row in chosen for other in plain)
+
+        return [at for at in flags if at in plain or is_class(at)]
 
     def _in_tree(self, free: list[int], names: Sequence[int], tree: Hierarchy) -> list[int]:
         """Where some columns hold the tree's names, the others are no labels, unless they are named as ranks."""
@@ -262,10 +282,17 @@ class LabelColumns:
     def _likely(self, columns: list[int]) -> list[int]:
         """As long as others remain: without ids, without settings that never change, and without serial names."""
         texts = [at for at in columns if not self._is_numeric(at)]
-        ids = [
-            at for at in columns if any(not self.header or groups(self._cells(text), self._cells(at)) for text in texts)
-        ]
-        columns = [at for at in columns if at in texts or at not in ids]
+        names = list(map(self._cells, texts))
+        names += [list(map("\t".join, zip(*names, strict=True)))] if len(names) > 1 else []
+
+        def is_id(at: int) -> bool:
+            # Numbers that are headed as labels must say no more than the names do.
+            cells, is_label = self._cells(at), self._may_number_labels(at)
+            return any(
+                not self.header or (groups(own, cells) and (not is_label or groups(cells, own))) for own in names
+            )
+
+        columns = [at for at in columns if at in texts or not is_id(at)]
         return [at for at in columns if 1 < len(self._values(at)) < len(self._rows)] or columns
 
     def _which_labels(self, choices: Sequence[Sequence[int]]) -> Exception:
@@ -310,7 +337,10 @@ class LabelColumns:
         return " ".join(words(self.heading(at)))
 
     def _rank(self, at: int) -> Rank | None:
-        return rank_of(self.heading(at))
+        return None if _PREDICTION.fullmatch(self._words(at)) else rank_of(self.heading(at))
+
+    def _may_number_labels(self, at: int) -> bool:
+        return any(kind.fullmatch(self._words(at)) for kind in (_LABEL, _LABEL_ID))
 
     def _is_linnaean(self, at: int) -> bool:
         rank = self._rank(at)
@@ -335,9 +365,9 @@ class LabelColumns:
     def _is_mostly_filled(self, at: int) -> bool:
         return 2 * sum(map(bool, self._cells(at))) >= len(self._rows)
 
-    def _says_yes_or_no(self, at: int) -> bool:
+    def _holds_flags(self, at: int) -> bool:
         """A few cells may say neither. Those are refused, for the column must not be passed over on their account."""
-        if not self.heading(at) or _LABEL.fullmatch(self._words(at)) or _NO_LABEL.fullmatch(self._words(at)):
+        if not self.heading(at):
             return False
         cells = [text for text in self._cells(at) if text]
         return 5 * sum(not (YES.fullmatch(text) or NO.fullmatch(text)) for text in cells) <= len(cells)
@@ -345,8 +375,6 @@ class LabelColumns:
 
 def split_of(text: str) -> str:
     """The split that a cell names; empty if it names none."""
-    if text.lower() in ("calib", "calibration"):
-        return "calibration"
     split, rest = split_named(text)
     return "" if split_named(rest)[0] else split
 

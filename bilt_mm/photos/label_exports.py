@@ -56,18 +56,42 @@ def read_export(file: TextFile, group_by: str) -> Export:
     if isinstance(document, dict):
         if is_coco:
             return _coco(file, document, group_by)
-        if "resources" in document:
+        if _are_records(document.get("resources")):
             return _camtrap_dp(file, document, group_by)
         if all(isinstance(value, str | int) for value in document.values()):
             document = [{"file": name, "label": label} for name, label in document.items()]
-    if not (isinstance(document, list) and document and all(isinstance(record, dict) for record in document)):
+    if not (document and _are_records(document)):
         raise file.error(
             "JSON labels must be COCO's, Label Studio's or Camtrap DP's, or a record for each picture. Save others as "
             "a table with a row for each picture."
         )
     if all(isinstance(task.get("data"), dict) and "annotations" in task for task in document):
-        return Export("Label Studio's export", _as_rows(list(_label_studio(document, group_by))))
-    return Export("a list of records", _as_rows(document))
+        try:
+            return Export("Label Studio's export", _as_rows(list(_label_studio(document, group_by))))
+        except (AttributeError, TypeError):
+            raise file.error("Its annotations are not as Label Studio writes them. Export it again, as JSON.") from None
+    return Export("a list of records", _as_rows(list(map(_flattened, document))))
+
+
+def _are_records(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, dict) for item in items)
+
+
+def _flattened(record: Record) -> Record:
+    """The values under each key, where an inner one is ``image.path``. A list within a list is a path."""
+    fields: dict[str, list[Any]] = defaultdict(list)
+    waiting = list(record.items())[::-1]
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += [(f"{key}.{inner}", value[inner]) for inner in reversed(value)]
+        elif not isinstance(value, list):
+            fields[key].append(value)
+        elif value and key.endswith(("hierarchy", "lineage", "taxonomy")) and all(isinstance(v, str) for v in value):
+            fields[key].append(label_cell(tuple(value)))
+        else:
+            waiting += [(key, label_cell(tuple(map(_text, v))) if isinstance(v, list) else v) for v in reversed(value)]
+    return {key: values if values[1:] else values[0] for key, values in fields.items()}
 
 
 def _parsed(file: TextFile, text: str, decoder: json.JSONDecoder) -> Any:
@@ -147,7 +171,10 @@ def _label_studio(tasks: Iterable[Record], group_by: str) -> Iterator[Record]:
         annotations = [each for each in task["annotations"] or [] if not each.get("was_cancelled")]
         for result in chain.from_iterable(annotation.get("result") or [] for annotation in annotations):
             value = result.get("value") or {}
-            chosen = [*value.get("choices", []), *value.get("taxonomy", []), *value.get("rectanglelabels", [])]
+            # Ticking a group as well as its member says nothing more.
+            paths = value.get("taxonomy", [])
+            paths = [path for path in paths if not any(path == other[: len(path)] != other for other in paths)]
+            chosen = [*value.get("choices", []), *paths, *value.get("rectanglelabels", [])]
             answers[result.get("from_name", "label")] += [
                 label_cell(tuple(choice)) if isinstance(choice, list) else choice for choice in chosen
             ]

@@ -81,6 +81,8 @@ def read_photos(options: PhotoOptions, allow_unseen: bool = False) -> LabelledPh
         manifest = _corrected(manifest, table, options.rename)
     if not manifest.is_used.any():
         found = "no class folders" if len(manifest) else "no pictures"
+        if len(manifest) and len(pictures.roots) > 1:
+            found += ". If these are the classes, give the folder that holds them"
         raise NoLabelsError(
             f"{listed(map(str, pictures.roots))} has {found}. Sort the pictures into a folder for each class; or give "
             "a table with a row for each, as --labels FILE; or, if their names start with their class, give a --tree "
@@ -305,6 +307,7 @@ def _in_taxonomy(
             raise InputError("No labelled picture is in the split 'train'.")
         class_names.refuse_slips(training, options.rename.values())
         level_names = max((table.level_names for table in tables), key=len, default=[])
+        class_names.refuse_two_places(training, level_names)
         taxonomy = class_names.tree_of(training, aliases, level_names)
 
     labels = manifest.label_counts()

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -24,16 +25,24 @@ class Folder(NamedTuple):
     rows: slice
 
 
+class Fit(IntEnum):
+    """How many of the folders in a name are those that the picture lies in."""
+
+    NONE = 0
+    SOME = 1
+    ALL = 2
+
+
 class Match(NamedTuple):
     """The pictures that a name fits.
 
     Attributes:
         rows: Their rows of the index.
-        names_root: Whether the name has the user's folder at its place, or another; None if it starts below that.
+        names_root: How well the name fits from the user's folder upwards; None if it starts below that.
     """
 
     rows: list[int]
-    names_root: bool | None = None
+    names_root: Fit | None = None
 
 
 class PictureIndex:
@@ -108,7 +117,9 @@ class PictureIndex:
                 rows = [row for row in rows if wanted in self._names_above[self._folder_of[row]]] or rows
             rows = [row for row in rows if folders and len(self.folder_of(row).path) == len(folders)] or rows
         depth = len(self.folder_of(rows[0]).path)
-        return Match(rows, agreeing > depth if len(folders) > depth else None)
+        if len(folders) <= depth:
+            return Match(rows)
+        return Match(rows, Fit.ALL if agreeing == len(folders) else Fit.SOME if agreeing > depth else Fit.NONE)
 
     def _look_up(self, ending: list[str]) -> list[int]:
         """The pictures whose paths end in these names, the last without its suffix."""

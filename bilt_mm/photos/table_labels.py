@@ -16,7 +16,7 @@ from bilt_mm.photos.label_cells import labels_of, missing_marks
 from bilt_mm.photos.label_columns import BY_MACHINE, Column, LabelColumns, split_of
 from bilt_mm.photos.label_exports import JSON_SUFFIXES, PACKAGE, Export, read_export
 from bilt_mm.photos.manifest import HEADINGS, Label, Manifest, decoded
-from bilt_mm.photos.picture_index import PictureIndex
+from bilt_mm.photos.picture_index import Fit, PictureIndex
 from bilt_mm.tables import Options, Row, TextFile, cell, is_error_value, options_text
 
 MAX_ROWS = 20_000_000
@@ -127,7 +127,7 @@ class _Says(NamedTuple):
     group: str
     is_predicted: bool
     folder: str
-    names_root: bool | None
+    names_root: Fit | None
 
 
 def read_label_table(
@@ -212,8 +212,8 @@ def _find_pictures(
             )
         if split and split not in blanks and not split_in(split):
             raise file.error(f"The split {split!r} of {name!r} is none of train, val and test.", line)
-        is_predicted = any(cell(row, at).casefold() in BY_MACHINE for at in status)
-        elsewhere = re.sub(r"[^/\\]*$", "", name) if match.names_root is False else ""
+        is_predicted = any(BY_MACHINE.fullmatch(cell(row, at)) for at in status)
+        elsewhere = re.sub(r"[^/\\]*$", "", name) if match.names_root in (Fit.NONE, Fit.SOME) else ""
         says = _Says(cells, split_in(split), value(row, columns.group, line), is_predicted, elsewhere, match.names_root)
         found.append((match.rows[0], shared.setdefault(says, says)))
     found, others = _without_other_folders(file, found, pictures)
@@ -224,11 +224,12 @@ def _without_other_folders(
     file: LabelFile, found: list[tuple[int, _Says]], pictures: PictureIndex
 ) -> tuple[list[tuple[int, _Says]], list[str]]:
     """Where the user gives one camera's folder, the rows of the other cameras name pictures of the same names."""
-    named_roots = {pictures.folder_of(row).root for row, says in found if says.names_root}
+    fits = {(pictures.folder_of(row).root, says.names_root) for row, says in found if says.names_root}
+    best = dict(sorted(fits))
     kept, strays = [], []
     folders: dict[int, str] = {}
     for row, says in found:
-        if says.folder and pictures.folder_of(row).root in named_roots:
+        if says.folder and says.names_root != best.get(pictures.folder_of(row).root, Fit.NONE):
             strays.append(says.folder + os.path.basename(pictures.files[row]))
         elif says.folder and folders.setdefault(row, says.folder) != says.folder:
             raise file.error(

@@ -82,6 +82,8 @@ class TestFolders:
             ["paper/photos", "paper/letters", "film"],
             ["Boeing/737_MAX8", "Boeing/737_MAX9", "Airbus/A320"],
             ["A", "a", "2023"],
+            ["Porsche/911TURBO", "Porsche/Boxster", "BMW"],
+            ["land/train", "land/bus", "lab/test tube", "lab/calibration weight"],
             ["birds/crane", "machines/crane", "crane"],
         ],
     )
@@ -136,6 +138,23 @@ class TestFolders:
             survey("photos --labels train.csv --labels test.csv").manifest.splits.tolist()
             == ["test"] * 3 + ["train"] * 3
         )
+
+    @pytest.mark.parametrize(
+        "splits",
+        [
+            {"holdout": "test", "train": "train"},
+            {"test": "test", "trainval": "train"},
+            {"calibration": "calibration", "test": "test", "train": "train"},
+        ],
+    )
+    def test_other_names_of_splits(self, splits):
+        paint(*(f"photos/{folder}/{name}/0.jpg" for folder in splits for name in ANIMALS))
+        assert labels("photos") == ANIMALS * len(splits)
+        assert survey("photos").manifest.splits.tolist()[::3] == list(splits.values())
+
+    def test_splits_without_a_training_set_are_no_ranks(self):
+        paint(*(f"{folder}/{name}/0.jpg" for folder in ("held/val", "held/test", "more") for name in ANIMALS))
+        assert labels("held more") == ANIMALS * 3
 
     def test_a_folder_beside_the_splits_is_listed_until_it_is_given(self):
         paint(*(f"photos/{part}/{name}/0.jpg" for part in ("more", "test", "train") for name in ANIMALS))
@@ -212,6 +231,43 @@ class TestColumns:
         assert labels("photos --labels labels.csv") == ["fox"] * 3 + ["owl"] * 2 + ["(no row in the labels)"]
         assert labels("photos/ridge --labels labels.csv") == ["owl"] * 2 + ["(no row in the labels)"]
 
+    def test_a_camera_of_the_same_name_at_another_site_is_another(self):
+        paint("south/cam1/1.jpg", "south/cam1/2.jpg")
+        rows = "1.jpg,north\\cam1,fox\n2.jpg,north\\cam1,fox\n1.jpg,south\\cam1,owl\n"
+        Path("labels.csv").write_text(f"File,RelativePath,Species\n{rows}")
+        assert labels("south/cam1 --labels labels.csv") == ["owl", "(no row in the labels)"]
+
+    def test_numbered_labels_do_not_give_way_to_a_coarser_column(self):
+        rows = [("1", "sun"), ("2", "rain"), ("3", "sun")] * 2
+        command = table("file,category_id,weather", rows)
+        assert labels(f"{command} {offers(command)[0]}") == ["1", "2", "3"] * 2
+        assert labels(table("file,class,group", rows)) == ["sun > 1", "rain > 2", "sun > 3"] * 2
+
+    def test_a_prediction_and_its_confidence_are_no_labels(self):
+        assert offers(table("file,predicted_label,confidence", [("fox", "0.9"), ("owl", "0.8")] * 2))
+        rows = [("owl", "fox"), ("fox", "owl")] * 2
+        assert labels(table("file,predicted_species_name,label", rows)) == ["fox", "owl"] * 2
+        command = table("file,label,label_source", [("fox", "Ai Tanaka"), ("owl", "model_v2")] * 2)
+        assert labels(command) == ["fox", "(labelled by a machine)"] * 2
+
+    def test_an_open_species_is_its_genus_and_a_subspecies_its_species(self):
+        assert labels(table("file,genus,species", [("Parus", "major"), ("Parus", "sp.")] * 2))[1] == "Parus"
+        command = table("file,scientific_name", ["Parus major", "Parus major newtoni", "Parus sp.", "Parus sp. 2"])
+        assert labels(command) == ["Parus > Parus major"] * 2 + ["Parus", "Parus > Parus sp. 2"]
+
+    def test_a_species_in_two_families_is_refused(self):
+        rows = [("Sylviidae", "Curruca nana"), ("Paridae", "Curruca nana"), ("Paridae", "Parus major")]
+        with pytest.raises(InputError, match="two places: 'Paridae > Curruca nana' and 'Sylviidae > Curruca nana'"):
+            survey(command := table("file,family,species", rows))
+        assert labels(f"{command} {offers(command)[0]}")[:2] == ["Paridae > Curruca nana"] * 2
+        rows = [("Plantae", "Agathis montana"), ("Animalia", "Agathis montana"), ("Animalia", "Parus major")] * 2
+        assert labels(table("file,kingdom,species", rows)) == list(map(" > ".join, rows))
+
+    @pytest.mark.parametrize("mark", ["None", "NaN", "nan", "-", "\\N", "n/a"])
+    def test_the_offer_for_an_empty_rank_works(self, mark):
+        command = table("file,family,genus", [("Felidae", "Lynx"), ("Felidae", mark), ("Canidae", "Canis")])
+        assert labels(f"{command} {offers(command)[0]}")[1] == "Felidae"
+
     def test_pictures_that_could_be_either_cameras_are_refused(self):
         paint("photos/1.jpg")
         Path("labels.csv").write_text("File,RelativePath,Species\n1.jpg,creek,fox\n1.jpg,ridge,fox\n")
@@ -255,6 +311,7 @@ class TestColumns:
     def test_no_class_of_such_a_table_is_passed_over(self):
         rows = [list(flags) for flags in ("100", "010", "001") * 2]
         assert labels(table("image,top,skirt,model", rows)) == ["top", "skirt", "model"] * 2
+        assert labels(table("image,fox,day gecko,owl", rows)) == ["fox", "day gecko", "owl"] * 2
         rows[1][0] = "n/a"
         command = table("image,fox,hare,owl", rows)
         assert labels(f"{command} {offers(command)[0]}") == ANIMALS * 2
@@ -284,7 +341,7 @@ class TestColumns:
 
 
 class TestCells:
-    @pytest.mark.parametrize("mark", [">", " > ", "/", "|", ";", "\\"])
+    @pytest.mark.parametrize("mark", [">", " > ", " -> ", " → ", "/", "|", ";", "\\"])
     def test_a_path(self, mark):
         paths = [("animal", "mammal", "fox"), ("animal", "bird", "owl"), ("animal", "bird"), ("blank",)]
         assert labels(table("file,label", [mark.join(path) for path in paths])) == list(map(" > ".join, paths))
@@ -319,6 +376,14 @@ class TestCells:
 
     def test_a_stray_full_stop_makes_no_class(self):
         assert labels(table("file,label", ["dog.", *["dog"] * 7, "cat"])) == ["dog"] * 8 + ["cat"]
+
+    def test_a_doubtful_label_makes_no_class(self):
+        command = table("file,label", ["dog?", *["dog"] * 7, "cat"])
+        assert labels(f"{command} {offers(command)[0]}") == ["dog"] * 8 + ["cat"]
+
+    def test_a_list_as_a_data_frame_saves_it(self):
+        found = labels(table("file,labels", ["['fox']", '["owl"]', "['fox', 'owl']", "[]"]))
+        assert found == ["fox", "owl", "(two labels, splits or groups)", "(blank label or split)"]
 
     def test_a_typing_slip_is_refused_with_its_class(self):
         command = table("file,label", ["Parus majer", *["Parus major"] * 4, "Parus minor"])
@@ -384,6 +449,29 @@ class TestExports:
         Path("export.json").write_text(json.dumps(tasks))
         blank, two = "(blank label or split)", "(two labels, splits or groups)"
         assert labels("photos --labels export.json") == ["mammal > fox", "bird > owl", blank, blank, two]
+
+    @pytest.mark.parametrize(
+        "record",
+        [
+            lambda file, path: dict(image=dict(path=file), hierarchy=path),
+            lambda file, path: dict(image=file, annotator=1, taxonomy=[dict(taxonomy=[path])]),
+            lambda file, path: dict(
+                data=dict(image=file), annotations=[dict(result=[dict(value=dict(taxonomy=[path[:1], path]))])]
+            ),
+        ],
+        ids=["nested", "Label Studio's short form", "a ticked group"],
+    )
+    def test_labels_within_records(self, record):
+        paint("photos/a.jpg", "photos/b.jpg")
+        Path("all.json").write_text(json.dumps([record("a.jpg", ["bird", "owl"]), record("b.jpg", ["bird", "jay"])]))
+        assert labels("photos --labels all.json") == ["bird > owl", "bird > jay"]
+
+    @pytest.mark.parametrize("document", [dict(resources=[1]), [dict(data={}, annotations=[3])]])
+    def test_json_that_only_resembles_an_export_is_refused(self, document):
+        paint("photos/a.jpg")
+        Path("odd.json").write_text(json.dumps(document))
+        with pytest.raises(InputError, match="Label Studio"):
+            survey("photos --labels odd.json")
 
     def test_wildlife_insights(self):
         header = (
