@@ -351,5 +351,5 @@ def _eight_bits(samples: np.ndarray) -> np.ndarray:
 def _unchanged(picture: Picture) -> np.ndarray:
     """With red and blue swapped, as OpenCV has them."""
     samples = np.atleast_3d(np.asarray(picture))
-    order = {1: 0, 2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[samples.shape[2]]
+    order: Any = {1: 0, 2: [0, 0, 0, 1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}[samples.shape[2]]
     return samples[..., order].astype(samples.dtype.newbyteorder("="), order="C")
