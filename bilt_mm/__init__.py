@@ -25,6 +25,7 @@ _HOMES = {
         "GeneralizedLogitPostProcessor",
         "HistogramPostProcessor",
         "PostProcessor",
+        "SelectivePostProcessor",
         "SoftmaxClimbingPostProcessor",
         "fallback_metrics",
         "lca_metrics",

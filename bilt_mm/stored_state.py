@@ -10,6 +10,12 @@ from bilt_mm.errors import InputError
 
 State = dict[str, Any]
 
+
+def _with_even_weights(state: State) -> State:
+    seen = state.get("seen")
+    return {**state, "seen": seen and {**seen, "weights": seen["rest"].new_ones(len(seen["rest"]))}}
+
+
 MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "tree": [],
     "checkpoint": [],
@@ -18,13 +24,17 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "class sizes": [],
     "decoding": [],
     "calibration": [],
-    "post-processor": [lambda state: {**state, "classes": None, "seen": None, "shift": None, "shares": None}],
+    "post-processor": [
+        lambda state: {**state, "classes": None, "seen": None, "shift": None, "shares": None},
+        _with_even_weights,
+    ],
     "logits calibration": [],
     "ONNX manifest": [],
     "report": [],
     "study": [],
     "pictures": [],
     "fit record": [],
+    "fit figures": [],
 }
 """For each format, the steps from version 1 to 2, from 2 to 3, and so on."""
 

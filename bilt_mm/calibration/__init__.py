@@ -9,6 +9,7 @@ from bilt_mm.calibration.decider import Answers
 from bilt_mm.calibration.generalized_logits import GeneralizedLogitPostProcessor
 from bilt_mm.calibration.histogram import HistogramPostProcessor
 from bilt_mm.calibration.metrics import fallback_metrics, lca_metrics
+from bilt_mm.calibration.selective import SelectivePostProcessor
 from bilt_mm.calibration.softmax_climbing import SoftmaxClimbingPostProcessor
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "GeneralizedLogitPostProcessor",
     "HistogramPostProcessor",
     "PostProcessor",
+    "SelectivePostProcessor",
     "SoftmaxClimbingPostProcessor",
     "fallback_metrics",
     "lca_metrics",

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bilt_mm.calibration.checklist import Checklist, listed_nodes
 from bilt_mm.calibration.conformal_fit import Fitted, Fitter, effective_size
-from bilt_mm.calibration.decider import Answers, Place, Ranking, Rule
+from bilt_mm.calibration.decider import Answers, Decider, Place, Ranking, Rule
 from bilt_mm.calibration.estimator import Estimator, Summary
 from bilt_mm.calibration.inputs import (
     Array,
@@ -58,6 +58,7 @@ class PostProcessor:
 
     _kinds: ClassVar[dict[str, type[PostProcessor]]] = {}
     default_goal: ClassVar[Mapping[str, float]] = {"confidence": 0.9}
+    takes_confidence: ClassVar[bool] = True
     target_rule: ClassVar[Rule] = climbing_cautions
     """The rule whose caution is calibrated for a target accuracy."""
 
@@ -120,13 +121,13 @@ class PostProcessor:
     ) -> Self:
         """Replace the goal, as the constructor reads it. Nothing needs fitting again."""
         goal = checked_goal(confidence, target_accuracy, delta) or dict(self.default_goal)
-        if "confidence" in goal and "confidence" not in self.default_goal:
+        if "confidence" in goal and not self.takes_confidence:
             raise CalibrationError(f"{type(self).__name__} has no confidence threshold: give target_accuracy instead.")
         if self.unseen and "delta" in goal:
             raise CalibrationError("With unseen, the target holds on average: a few classes cannot support a delta.")
         self._goal = goal
         if self.fitted:
-            self._decider = self._fit.decider(goal, type(self).target_rule, self._place, self.unseen)
+            self._decider = self._new_decider()
         return self
 
     def fit(
@@ -156,14 +157,15 @@ class PostProcessor:
         self._columns = columns
         return self
 
-    def observe(self, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor | None = None) -> Summary:
+    def observe(self, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor | None = None, weights: Tensor | None = None) -> Summary:
         """:meth:`summarize`, with what :attr:`seen` keeps."""
         outside = torch.full_like(labels, -1) if outside is None else outside
-        return self.summarize(logits, labels, start) | KeptSamples.of(logits, labels, start, outside).as_summary()
+        kept = KeptSamples.of(logits, labels, start, outside, torch.ones(len(labels)) if weights is None else weights)
+        return self.summarize(logits, labels, start) | kept.as_summary()
 
     def summary_of(self, outputs: Outputs) -> Summary:
         """The same for labelled outputs."""
-        return self.observe(outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen))
+        return self.observe(outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen), outputs.weights)
 
     def summarize(self, logits: Array, labels: Array, start: Array | None = None) -> Summary:
         """Reduce samples to what fitting needs: CPU tensors with a row for each, to concatenate at will.
@@ -190,7 +192,7 @@ class PostProcessor:
         summaries = {name: values for name, values in summaries.items() if not name.startswith(PREFIX)}
         self.seen, self._place = KeptSamples(**kept) if kept else None, None
         outside = kept.get("outside", torch.full_like(summaries["labels"], -1))
-        warn_of_gaps(self.hierarchy, summaries["labels"], outside, self.unseen, self._goal.get("target_accuracy"))
+        self._check_samples(summaries["labels"], outside)
         return self._fitted_on(summaries | {"outside": outside}, None)
 
     def adapt(self: Self, logits: Array, score_kind: str | None = None) -> Self:
@@ -234,6 +236,10 @@ class PostProcessor:
         logits, start = checked_logits(self.hierarchy, logits, start)
         decider = self._decider.to(logits.device)
         return Answers.joined([decider.answers(logits[rows], start[rows]) for rows in self._chunks(len(logits))])
+
+    def is_far(self, logits: Tensor) -> Tensor:
+        """Shape (N,): whether it withdraws each answer because the picture is unlike any that it knows."""
+        return torch.zeros(len(logits), dtype=torch.bool, device=logits.device)
 
     def answers_to(self, outputs: Outputs) -> Answers:
         """The same for a model's outputs."""
@@ -301,6 +307,12 @@ class PostProcessor:
 
     def _new_estimator(self) -> Estimator:
         raise NotImplementedError
+
+    def _new_decider(self) -> Decider:
+        return self._fit.decider(self._goal, type(self).target_rule, self._place, self.unseen)
+
+    def _check_samples(self, labels: Tensor, outside: Tensor) -> None:
+        warn_of_gaps(self.hierarchy, labels, outside, self.unseen, self._goal.get("target_accuracy"))
 
     def _checked(self, scores: Array, start: Array | None, kind: str | None) -> tuple[Tensor, Tensor]:
         return self._columns.checked(converted(scores, kind), start)

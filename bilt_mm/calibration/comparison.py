@@ -77,7 +77,7 @@ def comparison_table(
     for goal, word in (("confidence", "confidence"), ("target_accuracy", "target")):
         for level in levels:
             for name, method in fitted.items():
-                if goal == "target_accuracy" or "confidence" in method.default_goal:
+                if goal == "target_accuracy" or method.takes_confidence:
                     rows.append(row(name, f"{word} {level:g}", method.set_goal(**{goal: level}).answers_to(test).node))
     return "\n".join(table_lines(["method", "goal", *_COLUMNS.values()], rows, text_columns=2, markdown=True))
 

@@ -68,6 +68,7 @@ class DARTSPostProcessor(PostProcessor):
     """
 
     default_goal: ClassVar[Mapping[str, float]] = {"target_accuracy": 0.9}
+    takes_confidence = False
     target_rule = reward_cautions
 
     def _new_estimator(self) -> Estimator:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bilt_mm.calibration.estimator import Estimator
+from bilt_mm.calibration.estimator import Estimator, Summary
 from bilt_mm.calibration.kept_samples import as_kept
 from bilt_mm.functional.cautions import answer_steps, leaf_thresholds
 from bilt_mm.functional.score_columns import to_tree_order
@@ -108,22 +108,28 @@ class Decider(nn.Module):
 
     def answers(self, logits: Tensor, start: Tensor) -> Answers:
         """The same with the curve, for logits that are in the tree's order."""
-        own = logits
-        if self.place is not None:
-            logits, start = self.place(logits, start)
-        summary = self.estimator.summarize(logits, start)
-        if self.place is not None:
-            summary |= self.estimator.of_any_place(own)
-        nodes, posteriors = self.estimator.estimate(summary)
+        moved, summary, nodes, posteriors = self.candidates(logits, start)
         specificity = self.estimator.rings.specificity[nodes]
         cautions = self.rule(posteriors, specificity)
-        steps = answer_steps(cautions, self.caution)
+        steps, threshold = self.chosen(logits, posteriors, specificity, cautions)
         node, confidence = nodes.gather(1, steps)[:, 0], posteriors.gather(1, steps)[:, 0]
-        path = self.estimator.path_through(node, logits, nodes, posteriors)
+        path = self.estimator.path_through(node, moved, nodes, posteriors)
         # A group that holds every class of the model would be given to any picture, so that answer is withdrawn.
         is_withdrawn, root = specificity.gather(1, steps)[:, 0] <= 0, len(self.estimator.rings.specificity) - 1
         node, confidence = node.masked_fill(is_withdrawn, root), confidence.masked_fill(is_withdrawn, 1)
         answers = Answers(node, confidence, *path, nodes, cautions)
-        answers.threshold = leaf_thresholds(self.rule, posteriors, specificity, self.caution)
-        answers.unseen = self.estimator.unseen(summary)
+        answers.threshold, answers.unseen = threshold, self.estimator.unseen(summary)
         return answers
+
+    def candidates(self, logits: Tensor, start: Tensor) -> tuple[Tensor, Summary, Tensor, Tensor]:
+        """The logits at its place, their summary, and the candidate nodes (N, S) with their posteriors."""
+        if self.place is None:
+            moved, summary = logits, self.estimator.summarize(logits, start)
+        else:
+            moved, start = self.place(logits, start)
+            summary = self.estimator.summarize(moved, start) | self.estimator.of_any_place(logits)
+        return moved, summary, *self.estimator.estimate(summary)
+
+    def chosen(self, logits: Tensor, posteriors: Tensor, specificity: Tensor, cautions: Tensor) -> tuple[Tensor, Tensor]:
+        """The column (N, 1) of each answer, and the posterior (N,) that the first candidate needed."""
+        return answer_steps(cautions, self.caution), leaf_thresholds(self.rule, posteriors, specificity, self.caution)

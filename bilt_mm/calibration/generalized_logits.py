@@ -1,6 +1,5 @@
 """Generalized logits (Davis, Liang, Enouen and Ilin)."""
 
-from numbers import Real
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +7,7 @@ from torch import Tensor
 from bilt_mm.calibration.base import PostProcessor
 from bilt_mm.calibration.decider import Answers
 from bilt_mm.calibration.estimator import Estimator
+from bilt_mm.calibration.inputs import checked_share
 from bilt_mm.calibration.open_estimator import OpenEstimator
 from bilt_mm.calibration.shared_estimator import SharedEstimator
 from bilt_mm.calibration.slides_estimator import SlidesEstimator
@@ -58,11 +58,9 @@ class GeneralizedLogitPostProcessor(PostProcessor):
                 "start_leaf='posterior' needs estimator='slides': the shared estimator learns only about "
                 "the leaf that the classifier predicts."
             )
-        if unseen is not None and not (isinstance(unseen, Real) and 0 <= float(unseen) < 1):
-            raise CalibrationError(f"unseen must be a share from 0 to below 1, not {unseen!r}.")
         if unseen and estimator != "shared":
             raise CalibrationError("unseen needs estimator='shared'.")
-        self.estimator, self.start_leaf, self.unseen = estimator, start_leaf, float(unseen) if unseen else None
+        self.estimator, self.start_leaf, self.unseen = estimator, start_leaf, checked_share(unseen)
         super().__init__(hierarchy, confidence, target_accuracy, delta)
 
     @property

@@ -158,6 +158,13 @@ def checked_goal(confidence: Any, target_accuracy: Any, delta: Any) -> dict[str,
     return {name: float(value) for name, value in goal.items()}
 
 
+def checked_share(unseen: Any) -> float | None:
+    """The share of unseen classes; None for none."""
+    if unseen is not None and not (isinstance(unseen, Real) and 0 <= float(unseen) < 1):
+        raise CalibrationError(f"unseen must be a share from 0 to below 1, not {unseen!r}.")
+    return float(unseen) if unseen else None
+
+
 def checked_logits(tree: Hierarchy, logits: Array, start: Array | None) -> tuple[Tensor, Tensor]:
     """Logits (N, K) and starting leaves (N,), on the logits' device."""
     logits = _as_tensor(logits)

@@ -28,6 +28,7 @@ class KeptSamples:
         leaves: Shape (N, M): their leaves. Of shape (N, 0) if all are kept.
         rest: The one logit which, given to every other leaf, keeps their summed probability.
         outside: A number for each sample's class if the tree lacks it, and else −1.
+        weights: The part of an independent sample that each is worth.
     """
 
     labels: Tensor
@@ -36,12 +37,13 @@ class KeptSamples:
     leaves: Tensor
     rest: Tensor
     outside: Tensor
+    weights: Tensor
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor) -> "KeptSamples":
+    def of(cls, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor, weights: Tensor) -> "KeptSamples":
         """From logits (N, K) in the tree's order."""
         values, leaves, rest = _kept(logits.float())
-        return cls(*(part.to("cpu", copy=True) for part in (labels, start, values, leaves.int(), rest, outside)))
+        return cls(*(part.to("cpu", copy=True) for part in (labels, start, values, leaves.int(), rest, outside, weights)))
 
     def logits(self, num_leaves: int, rows: slice | Tensor = slice(None)) -> Tensor:
         """Shape (rows, K)."""

@@ -29,6 +29,7 @@ class Outputs:
         files: Each picture's file, where it has one.
         labels: Shape (N,), on the CPU: the true nodes, if they are known.
         unseen: Each picture's class if the tree lacks it, and else None. Its label is then its nearest group.
+        weights: Shape (N,): the part of an independent picture that each is worth, where scenes are known.
     """
 
     tree: Hierarchy
@@ -37,6 +38,7 @@ class Outputs:
     files: Sequence[str | None] = ()
     labels: Tensor | None = None
     unseen: Sequence[str | None] = ()
+    weights: Tensor | None = None
 
     @classmethod
     def from_columns(cls, tree: Hierarchy, column_leaves: Tensor, logits: Tensor, scores: Tensor | None) -> Outputs:
@@ -78,5 +80,6 @@ class Outputs:
         return len(self.logits)
 
     def __getitem__(self, rows: slice) -> Outputs:
-        scores, labels = (None if column is None else column[rows] for column in (self.scores, self.labels))
-        return Outputs(self.tree, self.logits[rows], scores, self.files[rows], labels, self.unseen[rows])
+        optional = self.scores, self.labels, self.weights
+        scores, labels, weights = (None if column is None else column[rows] for column in optional)
+        return Outputs(self.tree, self.logits[rows], scores, self.files[rows], labels, self.unseen[rows], weights)

@@ -7,6 +7,7 @@ from bilt_mm.calibration import (
     GeneralizedLogitPostProcessor,
     HistogramPostProcessor,
     PostProcessor,
+    SelectivePostProcessor,
     SoftmaxClimbingPostProcessor,
 )
 from bilt_mm.models.backbones import SmallConvNet, TimmFeatures, WideResNet
@@ -21,7 +22,7 @@ from bilt_mm.models.baselines import (
     SoftLabelsLoss,
 )
 from bilt_mm.models.decision_rules import CRMRule, HiERule, HiESelfRule
-from bilt_mm.models.heads import LogitsTreeHead, TreePriorHead
+from bilt_mm.models.heads import DistanceHead, LogitsTreeHead, TreePriorHead
 from bilt_mm.models.losses import AIGDLLoss
 from bilt_mm.models.necks import MaxPoolProjectionNeck
 
@@ -29,6 +30,7 @@ __all__ = [
     "AIGDLLoss",
     "CRMRule",
     "DARTSPostProcessor",
+    "DistanceHead",
     "FlamingoHead",
     "GeneralizedLogitPostProcessor",
     "HAFHead",
@@ -43,6 +45,7 @@ __all__ = [
     "ParallelHead",
     "ParentsHead",
     "PostProcessor",
+    "SelectivePostProcessor",
     "SmallConvNet",
     "SoftLabelsLoss",
     "SoftmaxClimbingPostProcessor",
@@ -51,5 +54,5 @@ __all__ = [
     "WideResNet",
 ]
 
-for _kind in (DARTSPostProcessor, GeneralizedLogitPostProcessor, HistogramPostProcessor, SoftmaxClimbingPostProcessor):
+for _kind in (DARTSPostProcessor, GeneralizedLogitPostProcessor, HistogramPostProcessor, SelectivePostProcessor, SoftmaxClimbingPostProcessor):
     MODELS.register_module(module=_kind)

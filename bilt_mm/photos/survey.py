@@ -6,16 +6,15 @@ depend on it: it must never change.
 
 import hashlib
 import os
-import sqlite3
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from bilt_mm.cache import Cache
 from bilt_mm.messages import counted, escaped, progress
 from bilt_mm.photos.decoding import problem_with
 
@@ -59,7 +58,7 @@ def survey(files: Sequence[str]) -> Survey:
     turn = len(firsts) * int(os.environ.get("RANK", 0)) // int(os.environ.get("WORLD_SIZE", 1))
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with (
-        closing(_IdCache()) as cache,
+        closing(Cache("picture-ids")) as cache,
         ThreadPoolExecutor(threads) as pool,
         progress("Checking pictures", len(files)) as advance,
     ):
@@ -73,7 +72,7 @@ def survey(files: Sequence[str]) -> Survey:
                 result.ids[first + at], problem = examined.get(at) or (known[stamp], "")
                 if problem:
                     result.problems[first + at] = problem
-            cache.keep([(stamps[at], found) for at, (found, problem) in examined.items() if not problem])
+            cache.keep((stamps[at], found) for at, (found, problem) in examined.items() if stamps[at] and not problem)
             advance(len(chunk))
     return result
 
@@ -83,11 +82,6 @@ def describe_problems(problems: Mapping[str, str]) -> str:
     lines = [f"  {escaped(file)}: {problem}" for file, problem in list(problems.items())[:_LISTED]]
     more = [f"  and {len(problems) - _LISTED:,} more"] if len(problems) > _LISTED else []
     return "\n".join([f"Left out {counted(len(problems), 'picture')} that cannot be read:", *lines, *more])
-
-
-def cache_folder() -> Path:
-    """The folder that ``BILT_MM_CACHE`` names, or else the system's place for this user's caches."""
-    return Path(os.environ.get("BILT_MM_CACHE") or user_cache_path("bilt_mm", appauthor=False)).expanduser()
 
 
 def _stamp(file: str) -> bytes:
@@ -100,28 +94,3 @@ def _stamp(file: str) -> bytes:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
 
 
-class _IdCache:
-    """Ids by stamp, in the user's cache. Where that cannot be used, files are merely read again."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect(":memory:")
-        with suppress(OSError, RuntimeError, sqlite3.Error):
-            folder = cache_folder()
-            folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(folder / "pictures-2.sqlite")
-            self._database.execute("CREATE TABLE IF NOT EXISTS ids (stamp BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID")
-
-    def recall(self, stamps: list[bytes]) -> dict[bytes, int]:
-        with suppress(sqlite3.Error):
-            return dict(
-                self._database.execute(f"SELECT * FROM ids WHERE stamp IN ({','.join('?' * len(stamps))})", stamps)
-            )
-        return {}
-
-    def keep(self, pairs: list[tuple[bytes, int]]) -> None:
-        with suppress(sqlite3.Error), self._database:
-            if rows := [pair for pair in pairs if pair[0]]:
-                self._database.executemany("INSERT OR REPLACE INTO ids VALUES (?, ?)", rows)
-
-    def close(self) -> None:
-        self._database.close()
