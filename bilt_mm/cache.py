@@ -27,7 +27,9 @@ class Cache:
     def recall(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
         """The values of those among a few hundred keys that it has."""
         with suppress(sqlite3.Error):
-            return dict(self._database.execute(f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(keys))})", keys))
+            return dict(
+                self._database.execute(f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(keys))})", keys)
+            )
         return {}
 
     def keep(self, pairs: Iterable[tuple[bytes, Any]]) -> None:

@@ -54,9 +54,7 @@ def evaluate_scores(
 
         run = {"config": Path(file.path).stem, "checkpoint": "", "head": "saved logits", "tta": False}
         write_report(folder, tree, rows, _TOPK, run, post, picture_of)
-    outcomes = Outcomes(tree, rows)
-    metrics = {f"lca/{name}": value for name, value in outcomes.lca_figures(_TOPK).items()}
-    return metrics | {f"fallback/{name}": value for name, value in outcomes.fallback_figures().items()}, len(rows)
+    return Outcomes(tree, rows).metrics(_TOPK), len(rows)
 
 
 def compare_on_scores(taxonomy: Hierarchy, file: ScoresFile) -> str:

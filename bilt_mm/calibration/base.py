@@ -157,7 +157,14 @@ class PostProcessor:
         self._columns = columns
         return self
 
-    def observe(self, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor | None = None, weights: Tensor | None = None) -> Summary:
+    def observe(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        start: Tensor,
+        outside: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Summary:
         """:meth:`summarize`, with what :attr:`seen` keeps."""
         outside = torch.full_like(labels, -1) if outside is None else outside
         kept = KeptSamples.of(logits, labels, start, outside, torch.ones(len(labels)) if weights is None else weights)
@@ -165,7 +172,9 @@ class PostProcessor:
 
     def summary_of(self, outputs: Outputs) -> Summary:
         """The same for labelled outputs."""
-        return self.observe(outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen), outputs.weights)
+        return self.observe(
+            outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen), outputs.weights
+        )
 
     def summarize(self, logits: Array, labels: Array, start: Array | None = None) -> Summary:
         """Reduce samples to what fitting needs: CPU tensors with a row for each, to concatenate at will.

@@ -130,6 +130,8 @@ class Decider(nn.Module):
             summary = self.estimator.summarize(moved, start) | self.estimator.of_any_place(logits)
         return moved, summary, *self.estimator.estimate(summary)
 
-    def chosen(self, logits: Tensor, posteriors: Tensor, specificity: Tensor, cautions: Tensor) -> tuple[Tensor, Tensor]:
+    def chosen(
+        self, logits: Tensor, posteriors: Tensor, specificity: Tensor, cautions: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The column (N, 1) of each answer, and the posterior (N,) that the first candidate needed."""
         return answer_steps(cautions, self.caution), leaf_thresholds(self.rule, posteriors, specificity, self.caution)

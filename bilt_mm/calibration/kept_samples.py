@@ -43,7 +43,9 @@ class KeptSamples:
     def of(cls, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor, weights: Tensor) -> "KeptSamples":
         """From logits (N, K) in the tree's order."""
         values, leaves, rest = _kept(logits.float())
-        return cls(*(part.to("cpu", copy=True) for part in (labels, start, values, leaves.int(), rest, outside, weights)))
+        return cls(
+            *(part.to("cpu", copy=True) for part in (labels, start, values, leaves.int(), rest, outside, weights))
+        )
 
     def logits(self, num_leaves: int, rows: slice | Tensor = slice(None)) -> Tensor:
         """Shape (rows, K)."""

@@ -60,7 +60,7 @@ class OpenEstimator(Estimator):
         """``summary["outside"]`` numbers each sample's unseen class, and is −1 for a known one."""
         outside = summary["outside"]
         is_unseen = outside >= 0
-        self.known.fit({name: values[~is_unseen] for name, values in summary.items()}, labels[~is_unseen])
+        self.fit_known({name: values[~is_unseen] for name, values in summary.items()}, labels[~is_unseen])
         weights = mixture_weights(outside, self.share).double()
         classes = len(outside[is_unseen].unique())
         novelty, by_node = self._features(summary)
@@ -72,6 +72,10 @@ class OpenEstimator(Estimator):
             self.node_weights.copy_(
                 _logistic(by_node[asked], holds[asked], weights[:, None].expand_as(asked)[asked], classes)
             )
+
+    def fit_known(self, summary: Summary, labels: Tensor) -> None:
+        """Fit P(node | known)."""
+        self.known.fit(summary, labels)
 
     def estimate(self, summary: Summary) -> tuple[Tensor, Tensor]:
         nodes, if_known = self.known.estimate(summary)

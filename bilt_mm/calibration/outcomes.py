@@ -11,7 +11,13 @@ from torch import Tensor
 from bilt_mm.calibration.decider import Answers
 from bilt_mm.calibration.outputs import Outputs
 from bilt_mm.functional.distance import pair_distances
-from bilt_mm.functional.fallback_scores import SpecificityCurve, fallback_scores, specificity_curve, unseen_scores
+from bilt_mm.functional.fallback_scores import (
+    SpecificityCurve,
+    fallback_scores,
+    given_scores,
+    specificity_curve,
+    unseen_scores,
+)
 from bilt_mm.functional.lca import lca_scores, recall_scores
 from bilt_mm.hierarchy import Hierarchy
 
@@ -39,6 +45,7 @@ class Outcome:
         answer: The trusted answer, if the model is calibrated.
         file: Its file, if it has one.
         unseen: Its class, if the tree lacks that.
+        weight: The part of an independent picture that it is worth.
     """
 
     truth: int
@@ -48,6 +55,7 @@ class Outcome:
     answer: Answer | None = None
     file: str | None = None
     unseen: str | None = None
+    weight: float = 1.0
 
 
 def outcomes_of(outputs: Outputs, answers: Answers | None, k: int) -> list[Outcome]:
@@ -60,7 +68,8 @@ def outcomes_of(outputs: Outputs, answers: Answers | None, k: int) -> list[Outco
         columns = (node, confidence, path[:, 0], path_confidence[:, 0], *curve)
         trusted = list(map(Answer, *(column.tolist() for column in columns)))
     scored = (column.tolist() for column in (outputs.truths, ranked, best, outputs.logits.argmax(dim=1)))
-    return list(map(Outcome, *scored, trusted, outputs.files, outputs.unseen))
+    weights = [1.0] * len(outputs) if outputs.weights is None else outputs.weights.tolist()
+    return list(map(Outcome, *scored, trusted, outputs.files, outputs.unseen, weights))
 
 
 class Outcomes:
@@ -80,6 +89,7 @@ class Outcomes:
         self.predictions = torch.tensor([row.ranked[0] for row in self.rows], dtype=torch.long)
         self.probabilities = torch.tensor([row.probability for row in self.rows], dtype=torch.float64)
         self.most_probable = torch.tensor([row.most_probable for row in self.rows], dtype=torch.long)
+        self.weights = torch.tensor([row.weight for row in self.rows], dtype=torch.float64)
         self.has_leaf = self.truths < tree.num_classes
 
     @cached_property
@@ -117,6 +127,12 @@ class Outcomes:
         if self.curve is not None:
             flat, truths = self.predictions[self.has_leaf], self.truths[self.has_leaf]
             figures = {**fallback_scores(self.tree, self.answers[0], flat, truths), "curve_area": self.curve.area}
+            figures |= given_scores(self.tree, self.answers[0], truths)
         if unseen := [(row.answer.node, row.truth) for row in self.unseen_rows if row.answer]:
             figures |= unseen_scores(self.tree, *torch.tensor(unseen).T)
         return figures
+
+    def metrics(self, topk: Sequence[int], class_sizes: Tensor | None = None) -> dict[str, float]:
+        """Both, under the keys that a test gives them."""
+        figures = {"lca": self.lca_figures(topk, class_sizes), "fallback": self.fallback_figures()}
+        return {f"{prefix}/{name}": value for prefix, own in figures.items() for name, value in own.items()}

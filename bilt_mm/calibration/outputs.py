@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from bilt_mm.errors import InputError
@@ -46,6 +47,17 @@ class Outputs:
         if scores is not None:
             scores = to_tree_order(scores, column_leaves, tree.num_classes)
         return cls(tree, to_tree_order(logits, column_leaves, tree.num_classes), scores)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Outputs]) -> Outputs:
+        """One after another. Each has the same columns."""
+
+        def column(name: str) -> Tensor | None:
+            return None if getattr(parts[0], name) is None else torch.cat([getattr(part, name) for part in parts])
+
+        logits = torch.cat([part.logits for part in parts])
+        files, unseen = ([item for part in parts for item in getattr(part, name)] for name in ("files", "unseen"))
+        return cls(parts[0].tree, logits, column("scores"), files, column("labels"), unseen, column("weights"))
 
     @property
     def leaves(self) -> Tensor:

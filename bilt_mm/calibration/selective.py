@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bilt_mm.calibration.base import PostProcessor, Self
 from bilt_mm.calibration.conformal_fit import Fitted
@@ -75,13 +76,13 @@ class SelectivePostProcessor(PostProcessor):
     def is_far(self, logits: Tensor) -> Tensor:
         return logits.float().logsumexp(dim=1) < self._least_height
 
-    def named_share(self, factor: float = 1, kept: Tensor | None = None) -> float:
-        """The share of its samples that would get a class, were there ``factor`` times as many, or only those ``kept``."""
-        weights = self._weights() * factor * (1 if kept is None else kept)
-        candidates = self._candidates()._replace(weights=weights)
-        steps = selected_steps(*candidates[:2], self._thresholds(candidates, self._goal), candidates.is_far)
-        named, known = names_a_class(candidates.specificity.gather(1, steps)[:, 0]), weights * (self._samples.outside < 0)
-        return float(known[named].sum() / known.sum().clamp(min=1e-9))
+    def named_share(self, factor: float = 1, without: Tensor | None = None) -> float:
+        """The share of its samples that get a class, were there ``factor`` times as many, or ``without`` some."""
+        candidates = self._candidates._replace(weights=factor * self._candidates.weights)
+        if without is not None:
+            candidates = candidates._replace(shares=candidates.shares.index_fill(0, without, 0))
+        steps = selected_steps(*candidates[:2], self._thresholds(candidates), candidates.is_far)
+        return float(names_a_class(candidates.specificity.gather(1, steps))[self._samples.outside < 0].float().mean())
 
     @property
     def _samples(self) -> KeptSamples:
@@ -94,7 +95,7 @@ class SelectivePostProcessor(PostProcessor):
 
     def _check_samples(self, labels: Tensor, outside: Tensor) -> None:
         if self.unseen:
-            require_unseen_classes(len(outside[outside >= 0].unique()), self.unseen, self._goal.get("target_accuracy"))
+            require_unseen_classes(len(outside[outside >= 0].unique()), self.unseen, None)
 
     def _fitted_on(self: Self, summaries: Mapping[str, Tensor], ratios: Tensor | None) -> Self:
         """The thresholds follow from the samples. For a place, ``shares`` keeps how much commoner each leaf is."""
@@ -117,7 +118,8 @@ class SelectivePostProcessor(PostProcessor):
         rank = math.floor(FAR_SHARE * (len(heights) + 1))
         # With few samples, the lowest one says little about how low a known class goes.
         self._least_height = float(heights.kthvalue(rank).values) - 1e-4 if rank else -math.inf
-        thresholds = self._thresholds(self._candidates(), self._goal)
+        self._candidates = self._judged_samples()
+        thresholds = self._thresholds(self._candidates)
         if min(thresholds) == math.inf:
             target = self._goal["target_accuracy"]
             needed = samples_needed(target, self._goal.get("delta", DELTA))
@@ -131,7 +133,8 @@ class SelectivePostProcessor(PostProcessor):
     def _estimator(self) -> Any:
         return self._fit.estimators["target_accuracy"]
 
-    def _thresholds(self, candidates: Candidates, goal: Mapping[str, float]) -> Thresholds:
+    def _thresholds(self, candidates: Candidates) -> Thresholds:
+        goal = self._goal
         if "confidence" in goal:
             return Thresholds(goal["confidence"], goal["confidence"])
         return certified_thresholds(candidates, goal["target_accuracy"], goal.get("delta", DELTA))
@@ -140,35 +143,48 @@ class SelectivePostProcessor(PostProcessor):
         samples = self._samples
         return ((rows, samples.logits(self.hierarchy.num_classes, rows)) for rows in self._chunks(len(samples.labels)))
 
-    def _candidates(self) -> Candidates:
+    def _judged_samples(self) -> Candidates:
         tree, samples, estimator = self.hierarchy, self._samples, self._estimator.cpu()
         plain = Decider(estimator, climbing_cautions, torch.tensor(0.0), self._place if len(self._fit.shares) else None)
-        parts = [(*plain.candidates(logits, samples.start[rows])[2:], self.is_far(logits)) for rows, logits in self._sample_logits()]
+        parts = [
+            (*plain.candidates(logits, samples.start[rows])[2:], self.is_far(logits))
+            for rows, logits in self._sample_logits()
+        ]
         nodes, posteriors, is_far = map(torch.cat, zip(*parts, strict=True))
         labels = samples.labels[:, None]
         is_exact = (labels < tree.num_classes) | (samples.outside[:, None] >= 0)
         specificity = estimator.rings.specificity[nodes]
         is_tested = is_exact | ((tree.node_depths[nodes] <= tree.node_depths[labels]) & ~names_a_class(specificity))
-        return Candidates(posteriors, specificity, is_correct(tree, nodes, labels), is_tested, is_far, self._weights())
+        return Candidates(
+            posteriors, specificity, is_correct(tree, nodes, labels), is_tested, is_far, self._shares(), samples.weights
+        )
 
-    def _weights(self) -> Tensor:
-        """What each sample counts for in the test: less for a frame of a burst, and more for a class that is common."""
+    def _shares(self) -> Tensor:
+        """Shape (N,): more for a class that is common at its place, and ``unseen`` of all for the unseen classes.
+
+        They are scaled so that, times the weights, they sum to what the samples are then worth.
+        """
         samples, ratios = self._samples, self._fit.shares
-        is_unseen = samples.outside >= 0
-        weights = samples.weights.double() * ~is_unseen
+        is_unseen, weights = samples.outside >= 0, samples.weights.double()
+        shares = (~is_unseen).double()
         if len(ratios):
             # A coarse label does not say how common its class is.
-            own = torch.cat([ratios, ratios.new_zeros(self.hierarchy.num_nodes - len(ratios))])[samples.labels]
-            weights = weights * own * (weights * own).sum() / (weights * own**2).sum().clamp(min=1e-30)
+            shares *= F.pad(ratios, (0, self.hierarchy.num_nodes - len(ratios)))[samples.labels]
+            shares *= (weights @ shares) / (weights @ shares.square()).clamp(min=1e-30)
         if self.unseen and is_unseen.any():
-            _, classes, sizes = samples.outside[is_unseen].unique(return_inverse=True, return_counts=True)
-            weights[is_unseen] = weights.sum() * self.unseen / (1 - self.unseen) / len(sizes) / sizes[classes]
-            weights *= 1 - self.unseen
-        return weights
+            # Pictures of one unseen class succeed or fail together, so each class gets the same.
+            classes = samples.outside[is_unseen].unique(return_inverse=True)[1]
+            sums, worth = classes.bincount(weights[is_unseen]), weights @ shares
+            shares *= 1 - self.unseen
+            shares[is_unseen] = worth * self.unseen / len(sums) / sums[classes]
+        return shares
 
 
 class _HeightEstimator(OpenEstimator):
     """Tells an unseen class by the height of the logits, and by the best one's probability."""
+
+    def fit_known(self, summary: Summary, labels: Tensor) -> None:
+        """Plain softmax sums serve, for the same samples go on to set the thresholds."""
 
     def of_any_place(self, logits: Tensor) -> Summary:
         height = logits.float().logsumexp(dim=1, keepdim=True)
@@ -180,7 +196,9 @@ class _SelectiveDecider(Decider):
         super().__init__(estimator, climbing_cautions, torch.tensor(min(thresholds)), place)
         self.thresholds, self.least_height = thresholds, least_height
 
-    def chosen(self, logits: Tensor, posteriors: Tensor, specificity: Tensor, cautions: Tensor) -> tuple[Tensor, Tensor]:
+    def chosen(
+        self, logits: Tensor, posteriors: Tensor, specificity: Tensor, cautions: Tensor
+    ) -> tuple[Tensor, Tensor]:
         is_far = logits.float().logsumexp(dim=1) < self.least_height
         needed = torch.full_like(posteriors[:, 0], min(1.0, self.thresholds.of_class))
         return selected_steps(posteriors, specificity, self.thresholds, is_far), needed

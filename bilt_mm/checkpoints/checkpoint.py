@@ -87,6 +87,17 @@ class Checkpoint:
         return {use: ids.cpu().numpy() for use, ids in self._record(records.IMAGES_KEY, "image record").items()}
 
     @property
+    def tuning_images(self) -> np.ndarray:
+        """The ids of those that trained its backbone. ``fit`` calibrates on all that trained only the head."""
+        none, images = np.zeros(0, np.int64), self.images
+        return np.setdiff1d(images.get("trained", none), images.get("calibrated", none) if self.fit_figures else none)
+
+    @property
+    def fit_figures(self) -> dict[str, Any]:
+        """What ``fit`` found of it; empty if it was made otherwise."""
+        return self._record(records.FIT_KEY, "fit figures")
+
+    @property
     def class_sizes(self) -> Tensor | None:
         """The number of training images of each leaf of its tree, if it records them."""
         record = self._record(records.SIZES_KEY, "class sizes")

@@ -34,6 +34,8 @@ SIZES_KEY = "bilt_mm_class_sizes"
 """The number of training images of each leaf."""
 DECODING_KEY = "bilt_mm_decoding"
 """Whether its training pictures were decoded by our own rules. Without this entry, they were not."""
+FIT_KEY = "bilt_mm_fit"
+"""What ``fit`` found of a model that it made."""
 SCORES_KEY = "bilt_mm_logits_calibration"
 """All that there is in the file of a calibration for saved scores."""
 

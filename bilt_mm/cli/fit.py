@@ -6,9 +6,11 @@ from pathlib import Path
 from bilt_mm.cli.options import add_verbose_argument
 from bilt_mm.cli.project_options import add_project_arguments, given_options
 from bilt_mm.engine.brief_output import brief_output
-from bilt_mm.fit.fit_folder import CONFIG, FILES, MODEL, REPORT, fit
+from bilt_mm.fit.fit_folder import CONFIG, FILES, fit
 from bilt_mm.fit.planning import FitOptions
+from bilt_mm.fit.stages import MODEL, REPORT
 from bilt_mm.fit.summary import summary
+from bilt_mm.messages import shell_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="DIR", help=f"gets {MODEL}, {REPORT}/, {FILES.pictures}, {CONFIG} and more"
     )
-    parser.add_argument("--minutes", type=float, help="choose backbone, size and epochs so as to take about this long")
+    parser.add_argument(
+        "--fine-tune",
+        action=argparse.BooleanOptionalAction,
+        help="whether to train the backbone too, after the first model (default: if the folds show room for it)",
+    )
+    parser.add_argument(
+        "--minutes", type=float, help="fine-tune, with a backbone, size and epochs that take about this long"
+    )
     add_verbose_argument(parser)
 
 
@@ -24,4 +33,16 @@ def run(args: argparse.Namespace) -> None:
     folder = Path(args.out).expanduser()
     with brief_output(not args.verbose):
         metrics = fit(folder, given_options(args, FitOptions), args.started)
-    print(f"\n{summary(folder, metrics)}")
+    print(f"\n{summary(folder, metrics, _review_command(args))}")
+
+
+def _review_command(args: argparse.Namespace) -> str:
+    """For the same photos and labels."""
+    words = ["bilt-mm", "review", *args.photos]
+    words += [word for file in args.labels or () for word in ("--labels", file)]
+    words += [word for old, new in args.rename or () for word in ("--rename", f"{old}={new}")]
+    for flag, value in (("--tree", args.tree), ("--group-by", args.group_by)):
+        words += [] if value is None else [flag, str(value)]
+    for flag, options in (("--label-options", args.label_options), ("--tree-options", args.tree_options)):
+        words += [flag, *(f"{key}={value}" for key, value in options.items())] if options else []
+    return shell_words([*words, "--out", "review"])

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bilt_mm.cli.project_options import add_project_arguments, given_options
 from bilt_mm.fit.planning import FitOptions
-from bilt_mm.fit.project import describe, init
+from bilt_mm.fit.project import init
 from bilt_mm.messages import escaped, shell_words
+from bilt_mm.photos.leaks import near_copies
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,13 @@ def run(args: argparse.Namespace) -> None:
 
     work_dir = Path("work_dirs") / out.stem
     model = work_dir / "calibrated.pth"
-    print("\n".join(map(escaped, describe(plan).split("\n"))))
+    print("\n".join(map(escaped, plan.describe().split("\n"))))
+    if shares := near_copies(plan.manifest, plan.nodes):
+        counts = " and ".join(f"{share:.0%} of the {split}" for split, share in shares.items())
+        print(
+            f"Warning: About {counts} photos look like near-copies of training photos, so this config's figures will "
+            "flatter it. `bilt-mm fit` finds scenes and keeps them whole, and here `--group-by` does."
+        )
     print(f"\nWrote {out.with_name(names.pictures)}, which lists every picture.")
     print(f"Wrote {out}, which trains {recipe.describe()}.")
     if not plan.start:

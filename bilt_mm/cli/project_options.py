@@ -41,11 +41,18 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_label_arguments(parser)
     parser.add_argument(
-        "--backbone", help=f"any timm model (default: {DEFAULT_BACKBONE}); or resnet18 or resnet50, with BiLT's head"
+        "--backbone",
+        help=f"any timm model (default: {DEFAULT_BACKBONE}); or resnet18 or resnet50, to which init gives BiLT's head",
     )
-    parser.add_argument("--epochs", type=int, help="default: by the number of photos, and fewer on a CPU")
-    parser.add_argument("--image-size", type=int, help="default: 160 on a CPU, else 224, or less for small photos")
-    parser.add_argument("--balance", action="store_true", help="aim for mean recall: rare classes count as much")
+    parser.add_argument(
+        "--epochs", type=int, help="of fine-tuning (default: by the number of photos, and fewer on a CPU)"
+    )
+    parser.add_argument(
+        "--image-size", type=int, help="default: 160 on a CPU, else 224; init takes less for small photos"
+    )
+    parser.add_argument(
+        "--balance", action="store_true", default=None, help="aim for mean recall: rare classes count as much"
+    )
     parser.add_argument("--from", dest="start", metavar="CHECKPOINT", help="fine-tune it, even if the tree has changed")
     add_unseen_argument(parser)
     parser.add_argument("--min-pictures", type=int, metavar="N", help="set aside classes with fewer, as unseen")
@@ -58,7 +65,7 @@ def given_options(args: argparse.Namespace, kind: Any) -> dict[str, Any]:
     """The flags that were given, of those that the dataclass ``kind`` has."""
     values = {field.name: getattr(args, field.name, None) for field in fields(kind)}
     values["rename"] = args.rename and dict(args.rename)
-    return {name: value for name, value in values.items() if value is not None and value is not False}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _renaming(text: str) -> tuple[str, str]:

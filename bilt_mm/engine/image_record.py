@@ -1,6 +1,5 @@
 """Knowing which images a checkpoint has seen, so that no figure rests on them unnoticed."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,20 +14,8 @@ from bilt_mm.messages import tell, warn
 
 ALLOW_KEY = "allow_trained_images"
 """In a config: False refuses to test on too many training images. Otherwise they get a warning."""
-NEAR_COPIES_KEY = "near_copies"
-"""In a config: the share of each split that ``init`` found to be near-copies of training photos."""
 TOLERATED_OVERLAP = 0.01
 """A few identical pictures occur across the splits of many published data sets."""
-
-
-def near_copy_warning(shares: Mapping[str, float]) -> str:
-    """What near-copies do to a figure, and what to do about them."""
-    counts = " and ".join(f"{share:.0%} of the {split}" for split, share in shares.items())
-    return (
-        f"About {counts} photos look like near-copies of training photos, as frames of one scene do. Accuracy and "
-        "trusted answers will be worse on new scenes than the figures say. Keep each scene on one side with "
-        "`--group-by`, or make val and test folders of photos taken elsewhere."
-    )
 
 
 class ImageRecordHook(Hook):
@@ -54,11 +41,7 @@ class ImageRecordHook(Hook):
             runner.logger.info(
                 "The checkpoint does not record its training images, so these are not compared with them."
             )
-        role, shares = runner.role, runner.cfg.get(NEAR_COPIES_KEY) or {}
-        self._compare(runner, runner.test_dataloader.dataset, role, may_refuse=True)
-        split = "val" if role == "calibration" and not runner.cfg.get("calibration_dataloader") else role
-        if split in shares:
-            warn(near_copy_warning({split: shares[split]}))
+        self._compare(runner, runner.test_dataloader.dataset, runner.role, may_refuse=True)
 
     def _compare(self, runner: Runner, dataset: Any, role: str, may_refuse: bool) -> None:
         ids = survey_of(dataset).ids if self.images else np.zeros(0)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 # In photos for each feature: how much the sphere counts against the photos' own covariance.
 _SPHERE = 1.0
 _LEAST_SHRINKAGE = 0.1
-NEVER = -1e4
+NEVER = -1e9
 """The logit of a class without a photo."""
 
 
@@ -19,14 +19,14 @@ class Discriminant(NamedTuple):
     Attributes:
         weight: Shape (K, C).
         bias: Shape (K,).
-        centres: Shape (K, C): the direction of each class's mean from ``origin``; zero for a class without a photo.
-        origin: Shape (C,).
+        axes: Shape (K, C): each class's weights at unit length; zero for a class without a photo.
+        origin: Shape (C,): the mean feature.
         sizes: Shape (K,): each class's summed weights.
     """
 
     weight: Tensor
     bias: Tensor
-    centres: Tensor
+    axes: Tensor
     origin: Tensor
     sizes: Tensor
 
@@ -35,13 +35,13 @@ class Discriminant(NamedTuple):
         return F.linear(features, self.weight, self.bias)
 
     def similarities(self, features: Tensor) -> Tensor:
-        """(N, C) → (N, K): the cosine with each class's centre."""
-        return F.normalize(features - self.origin, dim=1) @ self.centres.T
+        """(N, C) → (N, K): the cosine with each class's axis."""
+        return F.normalize(features - self.origin, dim=1) @ self.axes.T
 
-    def tempered(self, temperature: float, balance: bool) -> "Discriminant":
-        """With logits z/T, plus the log of each class's share unless all are to count alike."""
-        shares = torch.zeros_like(self.sizes) if balance else (self.sizes / self.sizes.max()).log()
-        return self._replace(weight=self.weight / temperature, bias=(self.bias / temperature + shares).where(self.sizes > 0, NEVER))
+    def tempered(self, temperature: float, shift: Tensor) -> "Discriminant":
+        """With the logits z/T + ``shift`` (K,)."""
+        bias = (self.bias / temperature + shift).where(self.sizes > 0, NEVER)
+        return self._replace(weight=self.weight / temperature, bias=bias)
 
 
 def fit_discriminant(features: Tensor, leaves: Tensor, weights: Tensor, num_leaves: int) -> Discriminant:
@@ -69,7 +69,7 @@ def fit_discriminant(features: Tensor, leaves: Tensor, weights: Tensor, num_leav
     covariance = (1 - shrinkage) * covariance + shrinkage * spread * torch.eye(width)
     weight = torch.cholesky_solve(means.T.double(), torch.linalg.cholesky(covariance)).T.float()
     bias = -(weight * (means / 2 + origin)).sum(dim=1)
-    return Discriminant(weight, bias.where(sizes > 0, NEVER), F.normalize(means, dim=1), origin, sizes)
+    return Discriminant(weight, bias.where(sizes > 0, NEVER), F.normalize(weight, dim=1), origin, sizes)
 
 
 def with_height(logits: Tensor, similarities: Tensor) -> Tensor:

@@ -14,30 +14,42 @@ from filelock import FileLock, Timeout
 from mmengine.config import Config
 
 from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.config_sections import type_name
 from bilt_mm.engine.configs import load_config
+from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, copy_file, require_new, unused_path
-from bilt_mm.fit.planning import FitOptions, Plan
-from bilt_mm.fit.project import FileNames, choose_recipe, config_text, describe, write_data, write_text
-from bilt_mm.fit.recipes import RESNETS, Recipe
+from bilt_mm.fit.planning import UNLABELLED, FitOptions, Plan
+from bilt_mm.fit.project import FileNames, choose_recipe, config_text, write_data, write_text
+from bilt_mm.fit.recipes import Recipe
+from bilt_mm.fit.scene_split import with_scenes, with_scenes_of
+from bilt_mm.fit.stages import METRICS, MODEL, REPORT, RUN, fit_in_stages
 from bilt_mm.fit.training import train_calibrate_test
-from bilt_mm.messages import shell_words, tell, warn
-from bilt_mm.photos.manifest import SPLITS, shortest_path
+from bilt_mm.messages import counted, shell_words, tell, warn
+from bilt_mm.photos.manifest import SPLITS, Manifest, shortest_path
 from bilt_mm.report.collecting import DATA, prepare_folder
 from bilt_mm.stored_state import upgraded, versioned
 
-CONFIG, MODEL, METRICS, REPORT, RUN, RECORD = "config.py", "model.pth", "metrics.json", "report", "run", "fit.json"
+CONFIG, RECORD = "config.py", "fit.json"
 FILES = FileNames()
 # These options may change from one call to the next, for their effect shows in the pictures and the trees.
-_MAY_CHANGE = ("photos", "labels", "label_options", "tree", "tree_options", "group_by", "rename", "device")
+_MAY_CHANGE = ("photos", "labels", "label_options", "tree", "tree_options", "group_by", "rename", "device", "fine_tune")
 _DECISIVE = ("model", "train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler", "post_processor")
 # Each stage: what it makes, with the later ones, and the inputs that it is the first to use.
 _STAGES = {
-    "training": ((RUN, MODEL, METRICS, REPORT), {"tree": "the tree", "train": "the training photos"}),
+    "training": (
+        (RUN, MODEL, METRICS, REPORT),
+        {
+            "tree": "the tree",
+            "train": "the training photos",
+            "val": "the validation photos",
+            "": "the unlabelled photos",
+        },
+    ),
     "calibration": (
         (MODEL, METRICS, REPORT),
-        {"taxonomy": "the taxonomy", "val": "the validation photos", "calibration": "the calibration photos"},
+        {"taxonomy": "the taxonomy", "calibration": "the unseen classes' photos"},
     ),
     "test": ((METRICS, REPORT), {"test": "the test photos"}),
 }
@@ -114,7 +126,8 @@ def fit(
             raise InputError(f"Another fit has just filled {folder}. Choose another --out.")
         if plan:
             _update(folder, plan, record, started)
-        return _run(folder, plan.options.device if plan else given.get("device"))
+            return _run(folder, plan.options.device, plan.options.asks_to_fine_tune)
+        return _run(folder, given.get("device"), None)
 
 
 def _plan(folder: Path, record: _Record | None, given: dict[str, Any]) -> Plan:
@@ -128,8 +141,8 @@ def _plan(folder: Path, record: _Record | None, given: dict[str, Any]) -> Plan:
         for key, own in (("labels", "label_options"), ("tree", "tree_options")):
             if key in given and _absolute({key: given[key]}) != _absolute({key: stored[key]}):
                 stored[own] = {}
-    plan = Plan.of(FitOptions(**stored | given))
-    tell(describe(plan))
+    plan = Plan.of(FitOptions(**stored | given), on_features=True)
+    tell(plan.describe())
     plan.require_untrained()
     return plan
 
@@ -139,9 +152,6 @@ def _update(folder: Path, plan: Plan, record: _Record | None, started: float) ->
     inputs, stage = _digests(plan), "training"
     if record:
         changed = {key for key in inputs if inputs[key] != record.inputs[key]}
-        # These keep the epoch that did best in the validation.
-        if "val" in changed and record.recipe["backbone"] in RESNETS:
-            changed.add("train")
         stage = next((stage for stage, (_, used) in _STAGES.items() if changed & used.keys()), "")
     if record and stage != "training":
         recipe = Recipe(**record.recipe)
@@ -162,6 +172,10 @@ def _update(folder: Path, plan: Plan, record: _Record | None, started: float) ->
         if str((folder / FILES.pictures).resolve()) not in map(os.path.realpath, plan.options.labels):
             offer = shell_words(["--labels", str(copy)])
             warn(f"{folder / FILES.pictures} is made anew. For your edits to count, give {offer}")
+    if stage == "training" or FILES.pictures in edited or not (folder / FILES.pictures).exists():
+        plan = _with_scenes(plan, recipe)
+    else:
+        plan = with_scenes_of(plan, Manifest.read(folder / FILES.pictures))
     write_data(plan, folder, FILES)
     text = config_text(plan, recipe, FILES)
     written = {CONFIG: _digest(text.encode()), FILES.pictures: _digest_of(folder / FILES.pictures)}
@@ -172,19 +186,31 @@ def _update(folder: Path, plan: Plan, record: _Record | None, started: float) ->
     if stage == "training" and CONFIG in edited:
         tell(f"Training as {folder / CONFIG} says, which you have edited.")
     elif stage == "training":
-        tell(f"\n{folder / FILES.pictures} lists every picture.\nTraining {recipe.describe()}.")
-        if not plan.start:
-            tell(recipe.describe_licence())
+        rows = plan.manifest.rows("train", "val")
+        groups = counted(
+            len(set(plan.manifest.groups[rows])), "group" if plan.options.group_by is not None else "scene"
+        )
+        tell(f"The {len(rows):,} photos show {groups}. {folder / FILES.pictures} lists every picture.")
 
 
-def _run(folder: Path, device: str | None) -> dict[str, Any]:
+def _with_scenes(plan: Plan, recipe: Recipe) -> Plan:
+    tell(f"\nLooking at the photos with {recipe.backbone}, at {recipe.image_size} pixels.")
+    if not plan.start:
+        tell(recipe.describe_licence())
+    cfg = recipe.config(plan.tree, plan.tree, plan.tuning_size) | {"device": plan.options.device}
+    return with_scenes(plan, FeatureNetwork(cfg, plan.start))
+
+
+def _run(folder: Path, device: str | None, fine_tune: bool | None) -> dict[str, Any]:
     cfg = load_config(folder / CONFIG, {"work_dir": str(folder / RUN)})
     cfg[ALLOW_KEY] = bool(cfg.get(ALLOW_KEY))
     if device:
         cfg.device = device
     if (folder / MODEL).exists():
         _require_unchanged(cfg, folder)
-    if all(path.exists() for path in (folder / MODEL, folder / METRICS, folder / REPORT / DATA)):
+    if type_name(cfg.model.get("head")) == "DistanceHead":
+        fit_in_stages(cfg, folder, fine_tune)
+    elif all(path.exists() for path in (folder / MODEL, folder / METRICS, folder / REPORT / DATA)):
         tell(f"\n{folder / MODEL} is finished, and is not trained again.")
     else:
         metrics = train_calibrate_test(cfg, folder / MODEL, folder / REPORT)
@@ -194,16 +220,17 @@ def _run(folder: Path, device: str | None) -> dict[str, Any]:
 
 
 def _digests(plan: Plan) -> dict[str, str]:
-    """A picture counts by its content and its label, wherever it lies."""
+    """A picture counts by its content, its label and its group, wherever it lies."""
     digests = {
         "tree": _digest(ascii((plan.tree.parents, plan.tree.names)).encode()),
         "taxonomy": _digest(ascii(plan.taxonomy.to_dict()).encode()),
     }
-    for split in SPLITS:
-        own = plan.manifest[plan.manifest.rows(split)]
-        digest = hashlib.sha256()
-        for pair in sorted(zip(own.ids.tolist(), own.labels, strict=True)):
-            digest.update(ascii(pair).encode())
+    manifest, holds_out_classes = plan.manifest, bool(plan.options.unseen and plan.options.asks_to_fine_tune)
+    for split in (*SPLITS, ""):
+        own = manifest[manifest.rows(split) if split else manifest.left_out == UNLABELLED]
+        digest = hashlib.sha256(bytes([holds_out_classes]))
+        for row in sorted(zip(own.ids.tolist(), own.labels, own.groups, strict=True)):
+            digest.update(ascii(row).encode())
         digests[split] = digest.hexdigest()
     return digests
 
@@ -278,7 +305,9 @@ def _require_same_as_in_config(folder: Path, given: Mapping[str, Any]) -> None:
     stored = load_config(folder / CONFIG).to_dict().get("fit_options")
     if stored is None:
         raise InputError(f"{folder / CONFIG} was not written by fit, and is left as it is. Choose another --out.")
-    _require_same(folder, stored, json.loads(json.dumps({key: given[key] for key in given if key != "device"})))
+    _require_same(
+        folder, stored, json.loads(json.dumps({key: given[key] for key in given if key not in ("device", "fine_tune")}))
+    )
     warn(f"An earlier release began {folder}, without a list of pictures. If they have changed, choose another --out.")
 
 

@@ -1,5 +1,6 @@
 """From the user's options to the pictures of each split, and the tree to train."""
 
+import os
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,11 +21,17 @@ from bilt_mm.messages import counted, listed
 from bilt_mm.photos import leaks, unseen_classes
 from bilt_mm.photos.class_names import shown
 from bilt_mm.photos.decoding import decode
-from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.photos.labelling import NO_LABEL, PhotoOptions, read_photos
 from bilt_mm.photos.manifest import SPLITS, Manifest
-from bilt_mm.photos.splitting import with_all_splits
+from bilt_mm.photos.splitting import draws, group_ids, with_all_splits
+from bilt_mm.photos.table_labels import BLANK, NO_ROW
 
 TARGET_ACCURACY = 0.95
+HELD_OUT_SHARE = 0.25
+"""Of the photos: those that ``fit`` keeps out of the fine-tuning, to calibrate it."""
+UNLABELLED = "no label: only its looks are used"
+# Unlabelled photos cost as much time as labelled ones. As many as those are used, or else this number.
+_UNLABELLED_USED = 1000
 _PHOTOS_MEASURED, _AMPLE_SIDE = 50, 256
 _GROUPS_SHOWN, _CLASSES_SHOWN = 40, 100
 
@@ -37,6 +44,7 @@ class FitOptions(PhotoOptions):
     epochs: int | None = None
     image_size: int | None = None
     minutes: float | None = None
+    fine_tune: bool | None = None
     balance: bool = False
     start: str | None = None
     unseen: float | None = None
@@ -54,6 +62,13 @@ class FitOptions(PhotoOptions):
             raise InputError(f"--unseen is a share above 0 and below 1, such as 0.2, not {self.unseen:g}.")
         require_number("The command", "--min-pictures", self.min_pictures)
         require_number("The command", "--set-aside", self.set_aside)
+        if self.fine_tune is False and (self.epochs or self.minutes):
+            raise InputError("--epochs and --minutes are for the fine-tuning, which --no-fine-tune leaves out.")
+
+    @property
+    def asks_to_fine_tune(self) -> bool | None:
+        """None leaves it to the folds."""
+        return True if self.epochs or self.minutes else self.fine_tune
 
 
 @dataclass
@@ -68,7 +83,8 @@ class Plan:
         notes: How the files were read.
         given_splits: Those that the user has made.
         start: The checkpoint to fine-tune.
-        is_spent: Shape (N,): whether each picture has trained that.
+        is_spent: Shape (N,): whether each picture has trained its backbone.
+        on_features: Whether it is for ``fit``, which finds scenes and holds them out itself.
     """
 
     options: FitOptions
@@ -79,14 +95,17 @@ class Plan:
     given_splits: set[str]
     start: Checkpoint | None
     is_spent: np.ndarray
+    on_features: bool
 
     @classmethod
-    def of(cls, options: FitOptions) -> "Plan":
-        """Survey the photos, choose the classes, and hold out the splits that are missing."""
+    def of(cls, options: FitOptions, on_features: bool = False) -> "Plan":
+        """Survey the photos and choose the classes. Unless ``on_features``, hold out the splits that are missing."""
         usable_device(options.device)
         start = Checkpoint.read(options.start) if options.start else None
         photos = read_photos(options, allow_unseen=bool(options.unseen))
         manifest, taxonomy = leaks.without_contradictions(photos.manifest), photos.taxonomy
+        if on_features:
+            manifest = _with_unlabelled(manifest)
         manifest = manifest.updated(manifest.is_used & (manifest.splits == ""), splits="train")
         manifest = manifest.updated(~manifest.is_used, splits="")
         if not len(manifest.rows("train")):
@@ -100,7 +119,7 @@ class Plan:
             calibrating, tested = (unseen_classes.unseen_counts(manifest, tree, split) for split in SPLITS[2:])
             if start and start.outputs.tree:
                 unseen_classes.require_unlearnt([*calibrating, *tested], set(start.outputs.tree.classes))
-            if options.unseen:
+            if options.unseen and not on_features:
                 require_unseen_classes(len(calibrating), options.unseen, TARGET_ACCURACY)
         else:
             tree = unseen_classes.tree_with_pictures(manifest, taxonomy)
@@ -108,19 +127,18 @@ class Plan:
             problem = f"A model needs two classes or more, and all labelled pictures are of {tree.classes[0]!r}."
             raise InputError("\n".join([problem, *photos.notes, *manifest.describe_left_out()]))
 
-        is_spent = np.isin(manifest.ids, start.images.get("trained", ()) if start else ())
-        manifest = with_all_splits(manifest, manifest.nodes(tree), is_spent)
-        return cls(options, manifest, tree, taxonomy, photos.notes, given_splits, start, is_spent)
+        spent = () if start is None else start.tuning_images if on_features else start.images.get("trained", ())
+        is_spent, nodes = np.isin(manifest.ids, spent), manifest.nodes(tree)
+        if on_features:
+            manifest = manifest.updated((manifest.splits == "calibration") & (nodes != NO_NODE), splits="val")
+        else:
+            manifest = with_all_splits(manifest, nodes, is_spent)
+        return cls(options, manifest, tree, taxonomy, photos.notes, given_splits, start, is_spent, on_features)
 
     @cached_property
     def nodes(self) -> np.ndarray:
         """Each picture's node in the tree; ``NO_NODE`` if its class is unseen."""
         return self.manifest.nodes(self.tree)
-
-    @cached_property
-    def near_copies(self) -> dict[str, float]:
-        """For each split that has a noticeable share of near-copies of training photos, that share."""
-        return leaks.near_copies(self.manifest, self.nodes)
 
     @cached_property
     def side(self) -> int:
@@ -142,9 +160,16 @@ class Plan:
         """The number of photos in some splits."""
         return len(self.manifest.rows(*splits))
 
+    @property
+    def tuning_size(self) -> int:
+        """About how many photos the Runner will train on."""
+        most = round((1 - HELD_OUT_SHARE) * self.size("train", "val")) if self.on_features else self.size("train")
+        return max(1, min(most, self.size("train")))
+
     def require_untrained(self) -> None:
-        """Refuse now what the calibration or the test would refuse after the training."""
-        leaks.require_untrained(self.manifest, [*self.calibration_splits, "test"], self.is_spent, TOLERATED_OVERLAP)
+        """Refuse a test set that the model will have trained on."""
+        is_spent = np.isin(self.manifest.ids, self.start.images.get("trained", ()) if self.start else ())
+        leaks.require_untrained(self.manifest, is_spent, TOLERATED_OVERLAP)
 
     def describe(self) -> str:
         """How the files were read, every class, what each split holds, and what was left out."""
@@ -155,7 +180,11 @@ class Plan:
         lines += [f"tree: {sizes} classes, coarse to fine", *self._describe_classes()]
         for split in SPLITS:
             lines += self._describe_split(split)
-        if self.options.unseen and not unseen_classes.unseen_counts(self.manifest, self.tree, "test"):
+        if (
+            self.options.unseen
+            and not self.on_features
+            and not unseen_classes.unseen_counts(self.manifest, self.tree, "test")
+        ):
             lines.append("No unseen class is left for the test, so it cannot show how they fare.")
         return "\n".join([*lines, *leaks.describe_copies(self.manifest)])
 
@@ -198,3 +227,13 @@ class Plan:
         if unseen := unseen_classes.unseen_counts(self.manifest, tree, split):
             classes = f"{counted(len(unseen), 'class', 'classes')} ({listed(label[-1] for label in unseen)})"
             yield f"unseen, for the {split}: {counted(unseen.total(), 'image')} of {classes}"
+
+
+def _with_unlabelled(manifest: Manifest) -> Manifest:
+    """With some of the photos that merely lack a label marked as ``UNLABELLED``, and given their ids."""
+    rows = np.flatnonzero(np.isin(manifest.left_out, [NO_LABEL, NO_ROW, BLANK]) & (manifest.splits != "test"))
+    lots = draws(group_ids(map(os.path.basename, manifest.files[rows])), 0)
+    rows = rows[lots.argsort(kind="stable")[: max(_UNLABELLED_USED, int(manifest.is_used.sum()))]]
+    found = Manifest.of(manifest.files[rows]).examined()
+    is_new = found.is_used & ~np.isin(found.ids, manifest.ids[manifest.is_used])
+    return manifest.updated(rows[is_new], ids=found.ids[is_new], left_out=UNLABELLED)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bilt_mm.checkpoints import Checkpoint
-from bilt_mm.engine.image_record import NEAR_COPIES_KEY, near_copy_warning
+from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.tuning import usable_device
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new, unused_path
@@ -50,12 +50,6 @@ def init(options: FitOptions, out: Path) -> tuple[Plan, Recipe, FileNames]:
     return plan, recipe, names
 
 
-def describe(plan: Plan) -> str:
-    """The plan, and what could spoil its figures."""
-    warning = f"\nWarning: {near_copy_warning(plan.near_copies)}" if plan.near_copies else ""
-    return plan.describe() + warning
-
-
 def choose_recipe(plan: Plan, deadline: float | None = None) -> Recipe:
     """The recipe that the options leave open; with a ``deadline`` on the monotonic clock, the best that meets it."""
     options = plan.options
@@ -66,7 +60,13 @@ def choose_recipe(plan: Plan, deadline: float | None = None) -> Recipe:
             raise InputError(f"{options.start} holds a {own}, not a {backbone}. Leave out --backbone.")
         backbone, size = own, size or own_size
     recipe = Recipe.usual(
-        backbone, size, options.epochs, plan.size("train"), plan.side, usable_device(options.device).type
+        backbone,
+        size,
+        options.epochs,
+        plan.tuning_size,
+        plan.side,
+        usable_device(options.device).type,
+        plan.on_features,
     )
     recipe = replace(recipe, balance=options.balance)
     return recipe if deadline is None else best_within(plan, deadline, recipe, backbone, size, measure)
@@ -106,7 +106,10 @@ def _config(plan: Plan, recipe: Recipe, names: FileNames) -> dict[str, Any]:
         pictures=pictures,
         hierarchy=hierarchy,
         taxonomy=taxonomy,
-        post_processor=dict(type="GeneralizedLogitPostProcessor", target_accuracy=TARGET_ACCURACY),
+        post_processor=dict(
+            type=f"{'Selective' if plan.on_features else 'GeneralizedLogit'}PostProcessor",
+            target_accuracy=TARGET_ACCURACY,
+        ),
         **recipe.config(plan.tree, hierarchy, photos),
     )
 
@@ -126,18 +129,23 @@ def _config(plan: Plan, recipe: Recipe, names: FileNames) -> dict[str, Any]:
     config["train_dataloader"] = dict(
         loader("train", pipeline="train_pipeline"), sampler=recipe.sampler(photos), drop_last=True
     )
-    config["val_dataloader"] = loader("val")
-    if plan.calibration_splits != ["val"]:
-        config["calibration_dataloader"] = loader(*plan.calibration_splits)
-    config["test_dataloader"] = loader("test")
     evaluator = dict(type="LCAMetric", hierarchy=hierarchy, topk=(1, 5))
-    config.update(val_evaluator=evaluator, test_evaluator=evaluator, val_cfg={}, test_cfg={})
+    if plan.size("val"):
+        config.update(val_dataloader=loader("val"), val_evaluator=evaluator, val_cfg={})
+        if plan.calibration_splits != ["val"]:
+            config["calibration_dataloader"] = loader(*plan.calibration_splits)
+    tested = ["test"]
+    if (plan.nodes[plan.manifest.rows("test")] == NO_NODE).all():
+        # A Runner's training leaves these out. The head of fit's own model does not, and a test of that warns.
+        tested = ["val" if plan.size("val") else "train", *tested[: plan.size("test")]]
+        config[ALLOW_KEY] = True
+    config.update(test_dataloader=loader(*tested), test_evaluator=evaluator, test_cfg={})
     if options.unseen:
         config["post_processor"]["unseen"] = options.unseen
     if options.device:
         config["device"] = options.device
-    if plan.near_copies:
-        config[NEAR_COPIES_KEY] = plan.near_copies
+    if not plan.size("val"):
+        config["default_hooks"]["checkpoint"].pop("save_best", None)
     if plan.start:
         config["load_from"] = plan.start.path if "://" in plan.start.path else os.path.abspath(plan.start.path)
         # Its weights would be downloaded only to be replaced.

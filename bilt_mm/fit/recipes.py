@@ -22,7 +22,7 @@ RESNETS: dict[str, dict[str, Any]] = {
     "resnet18": dict(depth=18, channels=512, weights="resnet18.a1_in1k"),
     "resnet50": dict(depth=50, channels=2048, weights="resnet50.a1_in1k"),
 }
-"""These names mean MMPretrain's ResNets, with BiLT's head. Any other is one of timm's."""
+"""These names mean MMPretrain's ResNets, to which ``init`` gives BiLT's head. Any other is one of timm's."""
 MOST_PASSES = 30
 # Of the backbone, as a share of the head's.
 _RATES = {"batch norm": 0.25, "layer norm": 0.075, "attention": 0.025}
@@ -39,6 +39,7 @@ class Recipe:
         passes: How often each training photo is seen; it need not be whole.
         balance: Aim for mean recall.
         device: The kind of device that it is for. Only "cuda" gets the long training on large images.
+        on_features: Whether it is for ``fit``, whose head is fitted on the features of whole photos.
     """
 
     backbone: str
@@ -46,21 +47,32 @@ class Recipe:
     passes: float
     balance: bool = False
     device: str = "cpu"
+    on_features: bool = False
 
     @classmethod
     def usual(
-        cls, backbone: str | None, image_size: int | None, passes: float | None, photos: int, side: int, device: str
+        cls,
+        backbone: str | None,
+        image_size: int | None,
+        passes: float | None,
+        photos: int,
+        side: int,
+        device: str,
+        on_features: bool = False,
     ) -> "Recipe":
         """What is not given, for so many training ``photos`` with this usual ``side``."""
         backbone = backbone or DEFAULT_BACKBONE
-        if backbone in RESNETS:
-            return cls(backbone, image_size or min(224, max(1, side // 32) * 32), passes or 20, device=device)
-        if not timm_settings(backbone).has_weights:
-            raise InputError(f"timm has no pretrained weights for {backbone}.")
         size, least_passes, pictures = (224, 10, 50_000) if device == "cuda" else (160, 2, 5_500)
-        size = usable_size(backbone, image_size or min(size, largest_size(side)), is_given=bool(image_size))
+        if backbone in RESNETS and not on_features:
+            return cls(backbone, image_size or min(224, max(1, side // 32) * 32), passes or 20, device=device)
+        # Frozen features gain from size even where the photos are small.
+        size = image_size or (size if on_features else min(size, largest_size(side)))
+        if backbone not in RESNETS:
+            if not timm_settings(backbone).has_weights:
+                raise InputError(f"timm has no pretrained weights for {backbone}.")
+            size = usable_size(backbone, size, is_given=bool(image_size))
         passes = passes or min(MOST_PASSES, max(least_passes, round(pictures / photos, 1)))
-        return cls(backbone, size, passes, device=device)
+        return cls(backbone, size, passes, device=device, on_features=on_features)
 
     def batch_size(self, photos: int) -> int:
         """Small batches give a short training more steps, and cost a CPU nothing."""
@@ -92,6 +104,8 @@ class Recipe:
     def config(self, tree: Hierarchy, hierarchy: Any, photos: int) -> dict[str, Any]:
         """Its keys of a config, in which ``hierarchy`` stands for the tree."""
         config = self._resnet(tree) if self.backbone in RESNETS else self._timm(photos)
+        if self.on_features:
+            config["model"]["head"] = dict(type="DistanceHead", in_channels=config["model"]["head"]["in_channels"])
         config["model"]["head"]["hierarchy"] = hierarchy
         if self.balance:
             config["model"]["head"]["balance"] = 1.0
@@ -148,7 +162,7 @@ class Recipe:
         channels, kind = traits_of(self.backbone, size)
         # Training crops show things larger than whole photos do.
         test_size = size + (16 if size >= 128 else 8)
-        if settings.fixed_input_size or not takes_size(self.backbone, test_size):
+        if self.on_features or settings.fixed_input_size or not takes_size(self.backbone, test_size):
             test_size = size
         resizing = dict(backend="pillow", interpolation="bilinear")
         warm_up = max(2, round(0.15 * self.passes * photos / self.batch_size(photos)))

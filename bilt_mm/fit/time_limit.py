@@ -18,6 +18,7 @@ from bilt_mm.engine.tuning import Tuning, usable_device
 from bilt_mm.errors import InputError
 from bilt_mm.fit.planning import Plan
 from bilt_mm.fit.recipes import MOST_PASSES, RESNETS, Recipe, largest_size
+from bilt_mm.fit.scene_split import learnt_rows
 from bilt_mm.messages import counted
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE, usable_size
 
@@ -68,7 +69,7 @@ def best_within(
     recipe = sized(name, side)
     timing = timing if recipe == probe else timer(plan, recipe)
     if (passes := _passes(plan, timing, deadline)) < _FEWEST_PASSES:
-        lacking = round((1 - passes) * plan.size("train") * timing.train / 60 + 0.5)
+        lacking = round((1 - passes) * plan.tuning_size * timing.train / 60 + 0.5)
         raise InputError(f"That is too little time for these photos: give it {counted(lacking, 'minute')} more.")
     return replace(recipe, passes=min(MOST_PASSES, round(passes, 2)))
 
@@ -112,7 +113,7 @@ def measure(plan: Plan, recipe: Recipe) -> Timing:
 
 
 def _passes(plan: Plan, timing: Timing, deadline: float) -> float:
-    evaluated = plan.size("val") + plan.size(*plan.calibration_splits) + plan.size("test")
+    # Features are worked out before the fine-tuning and after it.
+    evaluated = 2 * len(learnt_rows(plan.manifest, plan.tree)[0]) + plan.size("calibration", "test")
     left = deadline - time.monotonic() - evaluated * timing.test - _BUILDS_PER_RUN * timing.build - _REPORT_SECONDS
-    validation = plan.size("val") * timing.test / 5
-    return left / (plan.size("train") * timing.train + _BUILDS_PER_EPOCH * timing.build + validation)
+    return left / (plan.tuning_size * timing.train + _BUILDS_PER_EPOCH * timing.build)

@@ -72,6 +72,17 @@ def fallback_scores(tree: Hierarchy, answers: Tensor, flat_predictions: Tensor, 
     return {name: float(value.sum()) / max(len(value), 1) for name, value in values.items()}
 
 
+def given_scores(tree: Hierarchy, answers: Tensor, truths: Tensor) -> dict[str, float]:
+    """The share of answers (N,) that are not withdrawn, and of those that name a class, each with its accuracy.
+
+    A group of one class names that class. A share of nothing is 0.
+    """
+    correct, sizes = is_correct(tree, answers, truths), tree.leaf_counts[answers]
+    is_given, is_named = (sizes < tree.num_classes) | (sizes == 1), sizes == 1
+    values = dict(given=is_given, given_accuracy=correct[is_given], named=is_named, named_accuracy=correct[is_named])
+    return {name: float(value.sum()) / max(len(value), 1) for name, value in values.items()}
+
+
 def unseen_scores(tree: Hierarchy, answers: Tensor, nearest: Tensor) -> dict[str, float]:
     """The count, accuracy and avg-sIG of the answers (N,) for unseen classes, whose nearest groups are ``nearest``."""
     correct = is_correct(tree, answers, nearest).double()

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
+from scipy.special import betainc
 from torch import Tensor
 
 from bilt_mm.functional.cautions import sweep
@@ -28,6 +29,7 @@ class Candidates(NamedTuple):
         is_right: Shape (N, S).
         is_tested: Shape (N, S): whether the sample's label is fine enough to judge such an answer.
         is_far: Shape (N,): whether its answer is withdrawn in any case.
+        shares: Shape (N,): how much each counts among the pictures to come; 1 unless their mix is another.
         weights: Shape (N,): the part of an independent sample that each is worth.
     """
 
@@ -36,6 +38,7 @@ class Candidates(NamedTuple):
     is_right: Tensor
     is_tested: Tensor
     is_far: Tensor
+    shares: Tensor
     weights: Tensor
 
 
@@ -54,19 +57,24 @@ def selected_steps(posteriors: Tensor, specificity: Tensor, thresholds: Threshol
 
 def certified_thresholds(candidates: Candidates, target: float, delta: float) -> Thresholds:
     """The lowest that pass :func:`is_certified`: first for the answers that name a class, then for all given ones."""
-    posteriors, specificity, is_right, is_tested, is_far, weights = candidates
+    posteriors, specificity, is_right, is_tested, is_far, shares, weights = candidates
     is_class = names_a_class(specificity)
-    counted = weights.double()[:, None] * (is_tested & (specificity > 0) & ~is_far[:, None])
-    values = torch.stack([counted, counted * ~is_right], dim=2)
+    is_given = is_tested & (specificity > 0) & ~is_far[:, None]
+    counts = torch.stack([is_given, is_given & ~is_right], dim=2) * shares.double()[:, None, None]
+    values = torch.cat([counts * weights[:, None, None], counts], dim=2)
 
     def lowest(cautions: Tensor, own: Tensor) -> float:
         points, totals = sweep(cautions, own)
-        passing = points[is_certified(totals[:, 0], totals[:, 1], target, delta)]
+        # Long bursts weigh little in the test, yet are many of the pictures.
+        is_kept = totals[:, 3] <= (1 - target) * totals[:, 2]
+        passing = points[is_certified(totals[:, 0], totals[:, 1], target, delta) & is_kept]
         # Just above the point, by more than another batch size or runtime would round.
         return max(_LEAST_POSTERIOR, float(passing[0]) + 1e-6) if len(passing) else math.inf
 
     never = torch.full_like(posteriors[:, :1], torch.inf)
-    of_class = lowest(torch.cat([posteriors[:, :1], never], dim=1), torch.stack([values[:, 0], 0 * values[:, 0]], dim=1))
+    of_class = lowest(
+        torch.cat([posteriors[:, :1], never], dim=1), torch.stack([values[:, 0], 0 * values[:, 0]], dim=1)
+    )
     is_named = posteriors[:, :1] >= of_class
     cautions = posteriors.masked_fill(is_class, -torch.inf).masked_fill(is_named | (specificity <= 0), torch.inf)
     return Thresholds(of_class, lowest(cautions, values))
@@ -77,7 +85,5 @@ def is_certified(given: Tensor, wrong: Tensor, target: float, delta: float) -> T
 
     That probability is the regularised incomplete beta function I_target(given − wrong, wrong + 1).
     """
-    from scipy.special import betainc
-
     given, wrong = given.clamp(min=0), wrong.clamp(min=0)
     return torch.from_numpy(betainc((given - wrong).clamp(min=1e-9).numpy(), (wrong + 1).numpy(), target) <= delta)

@@ -54,5 +54,11 @@ __all__ = [
     "WideResNet",
 ]
 
-for _kind in (DARTSPostProcessor, GeneralizedLogitPostProcessor, HistogramPostProcessor, SelectivePostProcessor, SoftmaxClimbingPostProcessor):
+for _kind in (
+    DARTSPostProcessor,
+    GeneralizedLogitPostProcessor,
+    HistogramPostProcessor,
+    SelectivePostProcessor,
+    SoftmaxClimbingPostProcessor,
+):
     MODELS.register_module(module=_kind)

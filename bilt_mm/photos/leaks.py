@@ -1,6 +1,6 @@
 """What would spoil a split's figures: copies, groups on two sides, and frames of one scene."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 
@@ -58,20 +58,18 @@ def describe_copies(manifest: Manifest) -> Iterator[str]:
             yield f"  {manifest.files[row]} = {manifest.files[twin]}"
 
 
-def require_untrained(manifest: Manifest, splits: Iterable[str], is_spent: np.ndarray, tolerated: float) -> None:
-    """Refuse now what a calibration or a test on ``splits`` would refuse after the training.
-
-    ``is_spent`` (N,) marks the pictures that an earlier training has seen. A share ``tolerated`` may have trained.
-    """
-    is_trained = is_spent | np.isin(manifest.ids, manifest.ids[manifest.rows("train")])
-    for split in splits:
-        rows = manifest.rows(split)
-        if len(shared := rows[is_trained[rows]]) > tolerated * len(rows):
-            where = ", here or of --from" if is_spent.any() else ""
-            raise InputError(
-                f"{len(shared):,} of the {len(rows):,} {split} photos, such as {manifest.files[shared[0]]}, are also "
-                f"training photos{where}. Take them out first."
-            )
+def require_untrained(manifest: Manifest, is_spent: np.ndarray, tolerated: float) -> None:
+    """Refuse a test set of which more than a share ``tolerated`` is learnt from, or ``is_spent`` (N,) on that."""
+    is_trained, rows = (
+        is_spent | np.isin(manifest.ids, manifest.ids[manifest.rows("train", "val")]),
+        manifest.rows("test"),
+    )
+    if len(shared := rows[is_trained[rows]]) > tolerated * len(rows):
+        where = ", here or of --from" if is_spent.any() else ""
+        raise InputError(
+            f"{len(shared):,} of the {len(rows):,} test photos, such as {manifest.files[shared[0]]}, are also "
+            f"training photos{where}. Take them out first."
+        )
 
 
 def near_copies(manifest: Manifest, nodes: np.ndarray) -> dict[str, float]:

@@ -92,5 +92,3 @@ def _stamp(file: str) -> bytes:
         return b""
     facts = (os.path.abspath(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return hashlib.blake2b(ascii(facts).encode(), digest_size=16).digest()
-
-

@@ -47,8 +47,10 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
     In ``report.json``, a path is a list of names from below the root. A part that does not apply is null or empty.
 
     - ``format``, ``format_version``: "bilt_mm report" and 1.
-    - ``run``: ``config``, ``checkpoint``, ``head``, ``tta``, ``post_processor``, ``goal``.
+    - ``run``: ``config``, ``checkpoint``, ``head``, ``tta``, ``post_processor``, ``goal``; and from ``fit``,
+      ``out_of_fold``: whether its folds stand in for a test set.
     - ``images``, ``metrics``: the number of images, and ``LCAMetric``'s figures without their prefix.
+    - ``worth``: what those labelled with a class are worth in independent images. The intervals go by that.
     - ``levels``: coarse to fine, ``name``, ``classes``, ``images``, ``accuracy`` (per cent).
     - ``mistakes``: the counts at distance 1, 2, ... of ``all``, of the ``most_probable`` class, and for the ``groups``
       of one ``level`` each ``path`` and ``counts``; ``groups_with_mistakes``.

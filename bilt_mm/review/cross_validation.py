@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bilt_mm.features.folds import FOLDS, folds_of
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models.backbones.timm_features import usable_size
 from bilt_mm.photos.manifest import Manifest
@@ -14,7 +15,6 @@ from bilt_mm.photos.splitting import group_ids
 from bilt_mm.review.features import features_of
 from bilt_mm.review.priorities import Priorities, priorities_of, tell_unranked
 
-FOLDS = 5
 _BATCH_SIZE, _LEAST_STEPS, _LEAST_PASSES = 128, 300, 3
 _RATE, _DECAY, _SMOOTHING = 2e-3, 0.05, 0.1
 
@@ -31,13 +31,6 @@ def by_cross_validation(manifest: Manifest, tree: Hierarchy, backbone: str, imag
     alone = "their class has no picture in another group" if is_grouped else "each is alone in its class"
     tell_unranked(int(priorities.scores.isinf().sum()), alone)
     return priorities
-
-
-def folds_of(units: Tensor, labels: Tensor) -> Tensor:
-    """Each picture's fold. Those of one unit, a group or copies of a file, share it; a class's units take turns."""
-    distinct, unit_of = units.unique(return_inverse=True)
-    label_of_unit = torch.zeros_like(distinct).scatter_reduce(0, unit_of, labels, "amax", include_self=False)
-    return label_of_unit.argsort(stable=True).argsort()[unit_of] % FOLDS
 
 
 def held_out_probabilities(

@@ -15,31 +15,31 @@ from bilt_mm.models.heads.tree_prior_head import TreePriorHead
 
 @MODELS.register_module()
 class DistanceHead(TreePriorHead):
-    """A ``TreePriorHead`` whose logits are the higher, the nearer the feature x lies to a class's centre c_k.
+    """A ``TreePriorHead`` whose logits are the higher, the nearer the feature x points to a class's axis c_k.
 
         z = log softmax(TreePriorHead's z) + 10·max_k cos(x − origin, c_k)
 
-    That changes no probability. ``fit`` sets the centres; a training leaves them as they are, or at zero. The arguments
+    That changes no probability. ``fit`` sets the axes; a training leaves them as they are, or at zero. The arguments
     are those of ``TreePriorHead``.
     """
 
-    centres: Tensor
+    axes: Tensor
     origin: Tensor
 
     def __init__(self, in_channels: int, hierarchy: HierarchySpec | None = None, **options: Any) -> None:
         super().__init__(in_channels, hierarchy, **options)
-        self.register_buffer("centres", torch.zeros(self.num_classes, in_channels))
+        self.register_buffer("axes", torch.zeros(self.num_classes, in_channels))
         self.register_buffer("origin", torch.zeros(in_channels))
 
     def forward(self, feats: Features) -> Tensor:
         logits = super().forward(feats)
         with without_autocast(logits.device):
             direction = F.normalize(self.pre_logits(feats).to(logits.dtype) - self.origin, dim=1)
-            return with_height(logits, F.linear(direction, self.centres))
+            return with_height(logits, F.linear(direction, self.axes))
 
     @torch.no_grad()
     def take(self, fitted: Discriminant) -> None:
         """Become a head that was fitted on features."""
         self.group_weight.zero_()
-        for own, values in zip((self.fc.weight, self.fc.bias, self.centres, self.origin), fitted, strict=False):
+        for own, values in zip((self.fc.weight, self.fc.bias, self.axes, self.origin), fitted, strict=False):
             own.copy_(values)

@@ -1,0 +1,166 @@
+"""A backbone, a head that is fitted on its features, and a calibration on that head's folds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmpretrain.registry import MODELS
+from torch import Tensor, nn
+
+from bilt_mm.calibration import PostProcessor
+from bilt_mm.calibration.outputs import Outputs
+from bilt_mm.checkpoints import Checkpoint, records
+from bilt_mm.engine.feature_pass import FeatureNetwork
+from bilt_mm.engine.post_processor_config import build_post_processor
+from bilt_mm.features.folds import FittedHead, fit_head, margins_of
+from bilt_mm.features.scenes import scene_weights
+from bilt_mm.fit.scene_split import learnt_rows, scenes_of
+from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.hierarchy.matching import NO_NODE
+from bilt_mm.hierarchy.unseen import place_classes
+from bilt_mm.photos.manifest import Manifest
+from bilt_mm.photos.splitting import group_ids
+from bilt_mm.stored_state import versioned
+
+_MOST_PRETENDING, _ROWS_AT_ONCE = 5000, 4096
+
+
+@dataclass
+class Project:
+    """A config of ``fit``'s, and the files that it names."""
+
+    cfg: Config
+    manifest: Manifest
+    tree: Hierarchy
+    taxonomy: Hierarchy
+
+    @classmethod
+    def of(cls, cfg: Config) -> "Project":
+        return cls(cfg, Manifest.read(cfg.pictures), as_hierarchy(cfg.hierarchy), as_hierarchy(cfg.taxonomy))
+
+
+class FeatureModel:
+    """Fitted on all photos but the test's, and calibrated on the scenes that have not trained the backbone.
+
+    Args:
+        project: The photos and the config.
+        weights: A checkpoint with the backbone. By default it gets those that the config names.
+
+    Attributes:
+        rows: The Manifest's rows that it is fitted on.
+        fitted: The head, and the scores of its folds.
+        final_margins: By how much the final head prefers each photo's label to any other.
+        held_out: Those scores, as outputs.
+        post: The calibration.
+    """
+
+    def __init__(self, project: Project, weights: Checkpoint | None) -> None:
+        self.project, self._network = project, FeatureNetwork(project.cfg, weights)
+        self._tuned = np.zeros(0, np.int64) if weights is None else weights.tuning_images
+        tree = project.tree
+        self.rows, self._nodes = learnt_rows(project.manifest, tree)
+        self._pictures = pictures = project.manifest[self.rows]
+        scenes = group_ids(pictures.groups)
+        self._may_score = torch.from_numpy(~np.isin(scenes, scenes[np.isin(pictures.ids, self._tuned)]))
+        self.head = MODELS.build({**project.cfg.model.head, "hierarchy": tree}).eval()
+        features = self._network.features(pictures)
+        self.fitted: FittedHead = fit_head(
+            tree, features, self._nodes, torch.from_numpy(scenes), self._may_score, bool(self.head.balance)
+        )
+        self.head.take(self.fitted.head)
+        chunks = zip(features.split(_ROWS_AT_ONCE), self._nodes.split(_ROWS_AT_ONCE), strict=True)
+        self.final_margins = torch.cat([margins_of(tree, self.fitted.head.logits(own), nodes) for own, nodes in chunks])
+
+        scored = self.fitted.rows
+        self.held_out = Outputs(
+            tree,
+            self.fitted.logits(),
+            files=pictures.files[scored.numpy()].tolist(),
+            labels=self._nodes[scored],
+            unseen=[None] * len(scored),
+            weights=self.fitted.weights,
+        )
+        self.post: PostProcessor = build_post_processor({**project.cfg.post_processor, "hierarchy": None}, tree)
+        parts = [self.held_out]
+        if self.post.unseen:
+            parts += [self._pretended_unseen(), self.outputs(project.manifest.rows("calibration"))]
+        self.post.fit_summaries(self.post.summary_of(Outputs.joined(parts)))
+
+    @cached_property
+    def class_sizes(self) -> Tensor:
+        """The number of photos that are labelled with each leaf."""
+        return self._nodes.bincount(minlength=self.project.tree.num_nodes)[: self.project.tree.num_classes]
+
+    @property
+    def unlabelled(self) -> int:
+        """The number of photos without a label that it has learnt from."""
+        return int((self._nodes == self.project.tree.root).sum()) * self.fitted.uses_unlabelled
+
+    @torch.no_grad()
+    def outputs(self, rows: np.ndarray) -> Outputs:
+        """Its own, for labelled rows of the Manifest that it was not fitted on."""
+        tree, pictures = self.project.tree, self.project.manifest[rows]
+        if not len(rows):
+            return self.held_out[:0]
+        features, (labels, unseen) = self._network.features(pictures), _placed(pictures, tree, self.project.taxonomy)
+        logits = self.head(features)
+        scenes = torch.from_numpy(group_ids(scenes_of(pictures, tree, labels, features)))
+        weights = scene_weights(scenes, margins_of(tree, logits, labels))
+        return Outputs(tree, logits, None, pictures.files.tolist(), labels, unseen, weights)
+
+    def checkpoint(self, figures: Mapping[str, Any] | None) -> dict[str, Any]:
+        """An ordinary calibrated one that keeps ``figures``; or, for None, one for a Runner to fine-tune."""
+        tree = self.project.tree
+        classifier = nn.ModuleDict({**dict(self._network.network.named_children()), "head": self.head})
+        state = {name: values.cpu() for name, values in classifier.state_dict().items()}
+        meta = {
+            "cfg": self.project.cfg.pretty_text,
+            "dataset_meta": {"classes": list(tree.classes)},
+            records.IMAGES_KEY: records.image_record({"trained": self._tuned}),
+            records.DECODING_KEY: records.decoding_record(True),
+            records.TAXONOMY_KEY: records.pack_tree(self.project.taxonomy),
+            records.SIZES_KEY: versioned("class sizes", sizes=self.class_sizes),
+        }
+        if figures is not None:
+            ids = self._pictures.ids[(self._nodes != tree.root).numpy()]
+            images = {"trained": np.union1d(ids, self._tuned), "calibrated": np.setdiff1d(ids, self._tuned)}
+            meta |= {
+                records.IMAGES_KEY: records.image_record(images),
+                records.FIT_KEY: versioned("fit figures", **figures),
+            }
+            leaves, fingerprint = torch.arange(tree.num_classes), records.weights_fingerprint(classifier)
+            state[records.CALIBRATION_KEY] = records.Calibration(self.post, leaves, fingerprint, False).pack()
+        return {"meta": meta, "state_dict": state}
+
+    def _pretended_unseen(self) -> Outputs:
+        """Each held-out photo as the head would score it if it lacked its class.
+
+        A backbone that has trained on a class has pulled it away from the others, and so it cannot stand in.
+        """
+        tree, labels = self.project.tree, self.held_out.truths
+        rows = ((labels < tree.num_classes) & ~torch.isin(labels, self._nodes[~self._may_score])).nonzero()[:, 0]
+        rows = rows[:: 1 + len(rows) // _MOST_PRETENDING]
+        above = tree.ancestors[labels[rows]]
+        nearest = above.gather(1, (tree.leaf_counts[above] > 1).sum(dim=1, keepdim=True) - 1)[:, 0]
+        names = [" > ".join(tree.path(leaf)) for leaf in labels[rows].tolist()]
+        logits = self.fitted.logits_without(rows, labels[rows])
+        return replace(
+            self.held_out,
+            logits=logits,
+            files=[None] * len(rows),
+            labels=nearest,
+            unseen=names,
+            weights=torch.ones(len(rows)),
+        )
+
+
+def _placed(pictures: Manifest, tree: Hierarchy, taxonomy: Hierarchy) -> tuple[Tensor, Sequence[str | None]]:
+    """Each picture's node, which for an unseen class is its nearest group, and the name of such a class."""
+    labels, nodes = list(dict.fromkeys(pictures.labels)), {taxonomy.path(node): node for node in range(taxonomy.root)}
+    placed = place_classes(tree, labels, [nodes.get(label, NO_NODE) for label in labels], taxonomy, refuse_slips=False)
+    found, names = zip(*map(dict(zip(labels, placed, strict=True)).__getitem__, pictures.labels), strict=True)
+    return torch.tensor(found), list(names)
