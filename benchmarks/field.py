@@ -9,12 +9,12 @@ import torch
 
 from bilt_mm.calibration import GeneralizedLogitPostProcessor
 from bilt_mm.calibration.drift import drift_warning, signs_of
+from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.functional.fallback_scores import is_correct, specificities
 from bilt_mm.hierarchy import as_hierarchy
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
 from bilt_mm.photos.labelling import PhotoOptions, read_photos
 from bilt_mm.review.cross_validation import folds_of, held_out_probabilities
-from bilt_mm.review.features import features_of
 from bilt_mm.review.priorities import label_priorities
 
 TARGET, SHARE, WRONG = 0.95, 0.2, 0.05
@@ -77,7 +77,7 @@ def wrong_labels(args: argparse.Namespace) -> None:
     """The share of planted wrong labels that rank in as many first places. The data is a folder of class folders."""
     photos = read_photos(PhotoOptions([args.data], tree=args.tree))
     tree, manifest = photos.taxonomy, photos.manifest[photos.manifest.is_used]
-    features = features_of(manifest.files.tolist(), DEFAULT_BACKBONE, 160)
+    features = FeatureNetwork.of_timm(DEFAULT_BACKBONE, 160).features(manifest)
     truths, distances = torch.tensor(manifest.nodes(tree)), tree.distances().float()
     distances.fill_diagonal_(torch.inf)
     kinds = {"any class": distances.isfinite(), "a nearest class": distances == distances.amin(dim=1, keepdim=True)}

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from bilt_mm.calibration.checklist import Checklist, listed_nodes
-from bilt_mm.calibration.conformal_fit import Fitted, Fitter, effective_size
+from bilt_mm.calibration.conformal_fit import Fitted, Fitter
 from bilt_mm.calibration.decider import Answers, Decider, Place, Ranking, Rule
+from bilt_mm.calibration.drift import unexplained_share
 from bilt_mm.calibration.estimator import Estimator, Summary
 from bilt_mm.calibration.inputs import (
     Array,
@@ -26,13 +27,13 @@ from bilt_mm.calibration.inputs import (
     warn_of_gaps,
 )
 from bilt_mm.calibration.kept_samples import PREFIX, KeptSamples, class_numbers
-from bilt_mm.calibration.mix import estimate_place
+from bilt_mm.calibration.mix import estimate_place, evenly
 from bilt_mm.calibration.outputs import CHUNK_NUMBERS, Outputs
 from bilt_mm.errors import CalibrationError
 from bilt_mm.functional.cautions import climbing_cautions
 from bilt_mm.functional.conformal import samples_needed
 from bilt_mm.hierarchy import ClassKey, Hierarchy, HierarchySpec, as_hierarchy
-from bilt_mm.messages import warn
+from bilt_mm.messages import tell, warn
 from bilt_mm.stored_state import upgraded, versioned
 
 Self = TypeVar("Self", bound="PostProcessor")
@@ -59,6 +60,8 @@ class PostProcessor:
     _kinds: ClassVar[dict[str, type[PostProcessor]]] = {}
     default_goal: ClassVar[Mapping[str, float]] = {"confidence": 0.9}
     takes_confidence: ClassVar[bool] = True
+    reads_height: ClassVar[bool] = False
+    """Whether it takes low logits for the sign of an unfamiliar picture."""
     target_rule: ClassVar[Rule] = climbing_cautions
     """The rule whose caution is calibrated for a target accuracy."""
 
@@ -208,8 +211,8 @@ class PostProcessor:
         """A new post-processor for the place that these unlabelled logits (N, K) come from.
 
         It estimates the place's share of each class, corrects the logits for it, and is calibrated anew with the
-        samples weighted to match. Without a clear sign of another mix it answers as this one does, and its ``shift``
-        is as before.
+        samples weighted to match. Without a clear sign of another mix, or if no mix of its classes explains the
+        logits, it answers as this one does, and its ``shift`` is as before.
         """
         return self.adapt_in_tree_order(self._checked(logits, None, score_kind)[0])
 
@@ -218,8 +221,19 @@ class PostProcessor:
         self._require_fitted()
         if self.seen is None:
             raise CalibrationError("This calibration kept no samples, so it cannot be adapted. Calibrate again.")
-        found = estimate_place(self.seen, logits, self.hierarchy.num_classes, self.shift, self.answer)
-        return copy.copy(self) if found is None else self._moved(Place(found[0], ranking), found[1])
+        found = estimate_place(
+            self.seen, logits[~self.is_far(logits)], self.hierarchy.num_classes, self.shift, self.answer
+        )
+        if found is None:
+            tell("These pictures give no clear sign of another mix of classes, so the answers are as without adapting.")
+        elif share := unexplained_share(self, evenly(logits, self.hierarchy.num_classes), found[1]):
+            warn(
+                f"The answers are not adapted, for no mix of the model's classes explains these pictures: {share:.0%} "
+                "more of them are unsure or unfamiliar. Adapting would give other classes a trusted wrong name."
+            )
+        else:
+            return self._moved(Place(found[0], ranking), found[1])
+        return copy.copy(self)
 
     def only(self: Self, nodes: Checklist, taxonomy: Hierarchy | None = None, ranking: Ranking | None = None) -> Self:
         """A new post-processor for a place that has only these classes or groups, calibrated on their samples.
@@ -334,7 +348,7 @@ class PostProcessor:
     def _moved(self: Self, place: Place, ratios: Tensor) -> Self:
         moved, seen, leaves = copy.copy(self), self.seen, self.hierarchy.num_classes
         moved._place = place
-        worth = 0.0 if seen is None else effective_size(ratios[seen.labels[seen.known_rows(leaves)]])
+        worth = 0.0 if seen is None else _worth(seen, ratios)
         if seen is None or worth < 4 * samples_needed(self._goal.get("target_accuracy", 0.95), self._goal.get("delta")):
             warn(
                 f"The calibration has the worth of only {worth:.0f} pictures of this place's classes, too few to be "
@@ -360,3 +374,10 @@ class PostProcessor:
                 f"This {type(self).__name__} is not fitted. Call fit(logits, labels), or run "
                 "`bilt-mm calibrate CONFIG CHECKPOINT`."
             )
+
+
+def _worth(seen: KeptSamples, ratios: Tensor) -> float:
+    """The number of independent pictures of a place that the samples are worth."""
+    rows = seen.known_rows(len(ratios))
+    weights, own = seen.weights[rows], ratios[seen.labels[rows]]
+    return float((weights * own).sum().square() / (weights * own.square()).sum().clamp(min=1e-30))

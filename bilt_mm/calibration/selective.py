@@ -50,6 +50,7 @@ class SelectivePostProcessor(PostProcessor):
     """
 
     default_goal = {"target_accuracy": 0.95}  # noqa: RUF012
+    reads_height = True
 
     def __init__(
         self,

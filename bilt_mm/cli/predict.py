@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bilt_mm.calibration import SelectivePostProcessor
 from bilt_mm.calibration.saved_scores import is_scores_file
 from bilt_mm.cli.options import add_goal_arguments, add_scores_arguments, goal_of, reserved_stdout, scores_file
 from bilt_mm.engine.post_processor_config import apply_config
@@ -109,9 +110,11 @@ def _promise(answerer: Answerer) -> str:
     if not answerer.is_assured:
         return ""
     unseen = f", with up to {post.unseen:.0%} of unseen classes" if post.unseen else ""
+    given = "that are not withdrawn are right, and as many of those that name a class"
     return (
         f"On pictures like the calibration's{unseen}, {100 * post.goal['target_accuracy']:g}% of the trusted labels "
-        "are right. The best leaf is trusted when its confidence reaches the threshold."
+        f"{given if isinstance(post, SelectivePostProcessor) else 'are right'}. The best leaf is trusted when its "
+        "confidence reaches the threshold."
     )
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from bilt_mm.cache import Cache
 from bilt_mm.checkpoints import Checkpoint
-from bilt_mm.checkpoints.load_record import LoadRecord
+from bilt_mm.checkpoints.load_record import BackboneRecord, LoadRecord
 from bilt_mm.checkpoints.records import weights_fingerprint
 from bilt_mm.checkpoints.safe_loading import safe_loading
 from bilt_mm.datasets.loading import loads_pictures
@@ -27,6 +27,7 @@ from bilt_mm.engine.brief_output import without_prints
 from bilt_mm.engine.tuning import Tuning, usable_device
 from bilt_mm.errors import CheckpointError
 from bilt_mm.messages import progress
+from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, whole_picture_config
 from bilt_mm.photos.exif import read_exif
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.version import __version__
@@ -57,6 +58,15 @@ class FeatureNetwork:
         self._name = hashlib.sha256(ascii(source).encode()).hexdigest()[:32]
         self._device = usable_device(cfg.get("device"))
         Tuning(channels_last=True).lay_out(self.network.eval(), self._device.type)
+
+    @classmethod
+    def of_timm(cls, model_name: str, image_size: int) -> "FeatureNetwork":
+        """A pretrained timm model, as ``fit`` first uses it."""
+        weights = dict(type="Pretrained", checkpoint=OWN_WEIGHTS)
+        backbone = dict(type="TimmFeatures", model_name=model_name, image_size=image_size, init_cfg=weights)
+        return cls(
+            dict(whole_picture_config(model_name, image_size), model=dict(type="ImageClassifier", backbone=backbone))
+        )
 
     def features(self, pictures: Manifest) -> Tensor:
         """Shape (N, C), in float32 and on the CPU. They are cached by the picture, the weights and the pipeline."""
@@ -97,13 +107,14 @@ class FeatureNetwork:
     def _load(self, weights: Checkpoint | None) -> None:
         if weights is None:
             # Outside a Runner, MMEngine would print a line for each weight.
-            disabled = logging.root.manager.disable
+            disabled, backbone = logging.root.manager.disable, BackboneRecord(self.network)
             logging.disable(logging.INFO)
             try:
                 with safe_loading(), without_prints():
                     self.network.init_weights()
             finally:
                 logging.disable(disabled)
+            backbone.require_pretrained()
             return
         record = LoadRecord(self.network)
         own = {key: value for key, value in weights.state_dict.items() if key.startswith(("backbone.", "neck."))}

@@ -1,7 +1,7 @@
 """A backbone, a head that is fitted on its features, and a calibration on that head's folds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -87,7 +87,10 @@ class FeatureModel:
         self.post: PostProcessor = build_post_processor({**project.cfg.post_processor, "hierarchy": None}, tree)
         parts = [self.held_out]
         if self.post.unseen:
-            parts += [self._pretended_unseen(), self.outputs(project.manifest.rows("calibration"))]
+            parts += [
+                pretended_unseen(self.fitted, self.held_out, self._nodes[~self._may_score]),
+                self.outputs(project.manifest.rows("calibration")),
+            ]
         self.post.fit_summaries(self.post.summary_of(Outputs.joined(parts)))
 
     @cached_property
@@ -136,26 +139,20 @@ class FeatureModel:
             state[records.CALIBRATION_KEY] = records.Calibration(self.post, leaves, fingerprint, False).pack()
         return {"meta": meta, "state_dict": state}
 
-    def _pretended_unseen(self) -> Outputs:
-        """Each held-out photo as the head would score it if it lacked its class.
 
-        A backbone that has trained on a class has pulled it away from the others, and so it cannot stand in.
-        """
-        tree, labels = self.project.tree, self.held_out.truths
-        rows = ((labels < tree.num_classes) & ~torch.isin(labels, self._nodes[~self._may_score])).nonzero()[:, 0]
-        rows = rows[:: 1 + len(rows) // _MOST_PRETENDING]
-        above = tree.ancestors[labels[rows]]
-        nearest = above.gather(1, (tree.leaf_counts[above] > 1).sum(dim=1, keepdim=True) - 1)[:, 0]
-        names = [" > ".join(tree.path(leaf)) for leaf in labels[rows].tolist()]
-        logits = self.fitted.logits_without(rows, labels[rows])
-        return replace(
-            self.held_out,
-            logits=logits,
-            files=[None] * len(rows),
-            labels=nearest,
-            unseen=names,
-            weights=torch.ones(len(rows)),
-        )
+def pretended_unseen(fitted: FittedHead, held_out: Outputs, tuned: Tensor) -> Outputs:
+    """Each held-out photo as the head would score it if it lacked its class.
+
+    The ``tuned`` classes cannot stand in, for a backbone that has trained on a class has pulled it away from others.
+    """
+    tree, labels = held_out.tree, held_out.truths
+    rows = ((labels < tree.num_classes) & ~torch.isin(labels, tuned)).nonzero()[:, 0]
+    rows = rows[:: 1 + len(rows) // _MOST_PRETENDING]
+    above = tree.ancestors[labels[rows]]
+    nearest = above.gather(1, (tree.leaf_counts[above] > 1).sum(dim=1, keepdim=True) - 1)[:, 0]
+    names = [" > ".join(tree.path(leaf)) for leaf in labels[rows].tolist()]
+    logits = fitted.logits_without(rows, labels[rows])
+    return Outputs(tree, logits, None, [None] * len(rows), nearest, names, fitted.weights[rows])
 
 
 def _placed(pictures: Manifest, tree: Hierarchy, taxonomy: Hierarchy) -> tuple[Tensor, Sequence[str | None]]:

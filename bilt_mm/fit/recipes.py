@@ -15,6 +15,7 @@ from bilt_mm.models.backbones.timm_features import (
     timm_settings,
     traits_of,
     usable_size,
+    whole_picture_config,
 )
 from bilt_mm.models.heads.cost import WARN_ABOVE_PARAMETERS, quadratic_parameters
 
@@ -179,21 +180,12 @@ class Recipe:
                 ),
                 head=dict(type="TreePriorHead", in_channels=channels),
             ),
-            data_preprocessor=dict(
-                mean=[round(255 * value, 3) for value in settings.mean],
-                std=[round(255 * value, 3) for value in settings.std],
-                to_rgb=True,
-            ),
+            **whole_picture_config(self.backbone, test_size),
             train_pipeline=[
                 dict(type="LoadPicture", least_side=2 * size),
                 dict(type="RelativeResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0), **resizing),
                 dict(type="RandomFlip", prob=0.5),
                 dict(type="ColorJitter", brightness=0.3, contrast=0.3, saturation=0.2),
-                dict(type="PackInputs"),
-            ],
-            test_pipeline=[
-                dict(type="LoadPicture", least_side=2 * test_size),
-                dict(type="Resize", scale=test_size, **resizing),
                 dict(type="PackInputs"),
             ],
             optim_wrapper=_optimiser(_RATES[kind]),

@@ -12,11 +12,12 @@ from bilt_mm.calibration.decider import Ranking
 from bilt_mm.calibration.drift import drift_warning, signs_of
 from bilt_mm.calibration.mix import evenly
 from bilt_mm.calibration.outputs import MAX_NUMBERS, Outputs
+from bilt_mm.calibration.selective import FAR_SHARE
 from bilt_mm.calibration.softmax_climbing import softmax_sums
 from bilt_mm.checkpoints.records import CALIBRATE_COMMAND
 from bilt_mm.errors import CalibrationError, CheckpointError, InputError
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.messages import listed, tell, warn
+from bilt_mm.messages import counted, listed, tell, warn
 
 Result = dict[str, Any]
 """What is said of one image. The manual lists the keys."""
@@ -73,7 +74,7 @@ class Answerer:
 
         With ``adapt`` they are all taken first, and answered for their own mix of classes.
         """
-        post, signs = self.post_processor, []
+        post, signs, far = self.post_processor, [], 0
         if adapt:
             post = self._calibrated("Adapting")
             if total * self.tree.num_classes > MAX_NUMBERS:
@@ -85,8 +86,14 @@ class Answerer:
             yield self(outputs, post)
             if post is not None:
                 signs.append(signs_of(outputs.logits))
+                far += int(post.is_far(outputs.logits).sum())
         if post is not None and signs:
-            if difference := drift_warning(post, torch.cat(signs), adapt or post.shift is not None):
+            if far:
+                tell(
+                    f"Withdrawn for being far from all that the model has learnt: {far:,} of "
+                    f"{counted(sum(map(len, signs)), 'picture')}. Among its own classes, {FAR_SHARE:.0%} are."
+                )
+            if difference := drift_warning(post, torch.cat(signs), post.shift is not None):
                 warn(difference)
             self.is_assured = post.is_assured and not difference
 
@@ -120,9 +127,7 @@ class Answerer:
         rows = [row for outputs in batches for row in outputs.logits]
         sample = torch.stack([rows[at] for at in evenly(torch.arange(len(rows)), self.tree.num_classes).tolist()])
         moved = post.adapt_in_tree_order(sample, self._ranking)
-        if moved.shift is post.shift or moved.shift is None:
-            tell("These pictures give no clear sign of another mix of classes, so the answers are as without adapting.")
-        else:
+        if moved.shift is not post.shift and moved.shift is not None:
             risen = moved.shift.topk(min(_COMMONEST_NAMED, int((moved.shift > 0).sum()))).indices.tolist()
             names = listed(self.tree.names[leaf] for leaf in risen)
             tell(f"The answers are adapted to these {len(rows):,} pictures, in which {names} are commoner.")

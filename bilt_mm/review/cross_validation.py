@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.features.folds import FOLDS, folds_of
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.models.backbones.timm_features import usable_size
+from bilt_mm.messages import tell
+from bilt_mm.models.backbones.timm_features import describe_licence, usable_size
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.splitting import group_ids
-from bilt_mm.review.features import features_of
 from bilt_mm.review.priorities import Priorities, priorities_of, tell_unranked
 
 _BATCH_SIZE, _LEAST_STEPS, _LEAST_PASSES = 128, 300, 3
@@ -21,7 +22,8 @@ _RATE, _DECAY, _SMOOTHING = 2e-3, 0.05, 0.1
 
 def by_cross_validation(manifest: Manifest, tree: Hierarchy, backbone: str, image_size: int) -> Priorities:
     """Over the labelled pictures themselves, on a frozen network's features."""
-    features = features_of(manifest.files.tolist(), backbone, usable_size(backbone, image_size))
+    tell(describe_licence(backbone))
+    features = FeatureNetwork.of_timm(backbone, usable_size(backbone, image_size)).features(manifest)
     labels, is_grouped = torch.from_numpy(manifest.nodes(tree)), any(manifest.groups)
     # A copy goes with its original's group.
     _, first, original = np.unique(manifest.ids, return_index=True, return_inverse=True)

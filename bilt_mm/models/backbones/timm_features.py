@@ -186,6 +186,20 @@ def usable_size(model_name: str, wanted: int, is_given: bool = False) -> int:
     return own
 
 
+def whole_picture_config(model_name: str, image_size: int) -> dict[str, Any]:
+    """The ``data_preprocessor`` and ``test_pipeline`` that show a model the whole of a picture."""
+    settings = timm_settings(model_name)
+    mean, std = ([round(255 * value, 3) for value in values] for values in (settings.mean, settings.std))
+    return dict(
+        data_preprocessor=dict(mean=mean, std=std, to_rgb=True),
+        test_pipeline=[
+            dict(type="LoadPicture", least_side=2 * image_size),
+            dict(type="Resize", scale=image_size, backend="pillow", interpolation="bilinear"),
+            dict(type="PackInputs"),
+        ],
+    )
+
+
 def describe_licence(model_name: str) -> str:
     """A sentence on the licence of a model's pretrained weights, as timm records it."""
     settings = timm_settings(model_name)
