@@ -89,7 +89,8 @@ def heads(args: argparse.Namespace) -> Rows:
         optimiser = torch.optim.AdamW(head.parameters(), 2e-3, weight_decay=0.05)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 400)
         for rows in torch.randint(len(photos.nodes), (400, 128)):
-            sum(head.loss((photos.features[rows] - centre) / spread, photos.nodes[rows]).values()).backward()
+            losses = head.loss((photos.features[rows] - centre) / spread, photos.nodes[rows])
+            torch.stack(list(losses.values())).sum().backward()
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()

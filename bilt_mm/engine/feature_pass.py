@@ -76,7 +76,8 @@ class FeatureNetwork:
             for number, file in zip(pictures.ids, pictures.files, strict=True)
         ]
         files = dict(zip(keys, pictures.files, strict=True))
-        distinct, found = list(files), {}
+        distinct = list(files)
+        found: dict[bytes, bytes] = {}
         with closing(Cache(f"features-{self._name}")) as cache:
             for first in range(0, len(distinct), _RECALLED_AT_ONCE):
                 found |= cache.recall(distinct[first : first + _RECALLED_AT_ONCE])

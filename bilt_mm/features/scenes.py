@@ -45,7 +45,10 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
     # Where most photos have a near one, those that are a little further off are frames of the same scenes.
     bursts = float((relative.amin(dim=1) < _NEAR).float().mean())
     is_near = relative < np.interp(bursts, (0.25, 0.6), (_NEAR, _NEAR_IN_BURSTS))
-    timed = _taken_together(folders, times)
+    # A photo of another class in between does not part two of one class.
+    timed = torch.cat(
+        [_taken_together(own, times) for own in (folders, folders * tree.num_nodes + nodes.numpy())], dim=1
+    )
     timed = timed[:, agree(tree, *nodes[timed])]
     pairs = torch.cat([torch.stack([rows[is_near], others[is_near]]), timed], dim=1).numpy()
     graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs.astype(np.int32))), shape=(len(nodes),) * 2)

@@ -234,6 +234,6 @@ def _with_unlabelled(manifest: Manifest) -> Manifest:
     rows = np.flatnonzero(np.isin(manifest.left_out, [NO_LABEL, NO_ROW, BLANK]) & (manifest.splits != "test"))
     lots = draws(group_ids(map(os.path.basename, manifest.files[rows])), 0)
     rows = rows[lots.argsort(kind="stable")[: max(_UNLABELLED_USED, int(manifest.is_used.sum()))]]
-    found = Manifest.of(manifest.files[rows]).examined()
+    found = Manifest.of(manifest.files[rows].tolist()).examined()
     is_new = found.is_used & ~np.isin(found.ids, manifest.ids[manifest.is_used])
     return manifest.updated(rows[is_new], ids=found.ids[is_new], left_out=UNLABELLED)

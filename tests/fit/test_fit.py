@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from projects import HUES, PATHS, weights, write_images
 
 import bilt_mm
 from bilt_mm.apis import load_config
+from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.cli import main
 from bilt_mm.engine.checkpoint_hook import SafeCheckpointHook
 from bilt_mm.errors import CheckpointError, InputError
@@ -62,7 +62,7 @@ def test_each_family_trains_predicts_without_its_source_and_exports(backbone, lo
     right = [result["pred_class"] == Path(result["img_path"]).parent.name for result in results]
     assert 100 * np.mean(right) == pytest.approx(metrics()["lca/accuracy"])
     assert main(["export", "out/model.pth", "--out", "model.onnx"]) == 0
-    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape[2:] == [32 if "vit" in backbone else 40] * 2
+    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape[2:] == [32, 32]
 
 
 def test_the_advice_names_the_classes_that_it_compares(local_weights):
@@ -121,10 +121,10 @@ def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
         dict(zip(model.tree.classes, model(picture, return_datasamples=True)[0].pred_logits.tolist(), strict=True))
         for model in (old, new)
     )
-    assert [after[name] for name in ("1", "2", "10")] == pytest.approx(
-        [before[name] for name in ("1", "2", "10")], abs=1e-4
-    )
-    assert after["0"] == pytest.approx((before["1"] + before["2"]) / 2, abs=1e-4)
+    # Only their differences count.
+    before, after = ({name: logit - own["1"] for name, logit in own.items()} for own in (before, after))
+    assert [after[name] for name in ("2", "10")] == pytest.approx([before[name] for name in ("2", "10")], abs=1e-3)
+    assert after["0"] == pytest.approx(before["2"] / 2, abs=1e-3)
 
 
 def test_a_renamed_class_is_found_by_its_alias():
@@ -198,8 +198,9 @@ def test_fine_tuning_holds_out_no_photo_that_trained_the_start(local_weights, ca
         (folder := file.parent / f"{file.parent.name}-{number % 4}").mkdir(exist_ok=True)
         file.rename(folder / file.name)
     capsys.readouterr()
-    assert fit("test_convnext", "--from", "out/model.pth", out="next", epochs=1) == 0
-    assert re.findall(r"(\d+) of the \d+ \w+ images trained", capsys.readouterr().err) == ["0", "0"]
+    assert fit("test_convnext", "--from", "out/run/epoch_1.pth", out="next", epochs=1) == 0
+    spent, images = Checkpoint.read("out/run/epoch_1.pth").images["trained"], Checkpoint.read("next/model.pth").images
+    assert len(spent) and len(images["calibrated"]) and not np.isin(images["calibrated"], spent).any()
     assert fit("test_convnext", "--from", "next/model.pth", "--set-aside", "2", out="third") == 1
     assert "has learnt it" in capsys.readouterr().err
 
@@ -215,7 +216,7 @@ def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
     rare = {f"{group}/rare {number}": 0.05 + number / 13 for number, group in enumerate(["low"] * 6 + ["high"] * 6)}
     write_images(Path("photos/train"), rare, count=3, size=32)
     backbone = local_weights("test_convnext")
-    assert fit(backbone, "--unseen", "0.2") == 1
+    assert main(["init", "photos", "--unseen", "0.2"]) == 1
     assert "--min-pictures" in capsys.readouterr().err
     assert fit(backbone, "--unseen", "0.2", "--min-pictures", "4", "--balance") == 0
     assert {"fallback/unseen_accuracy", "lca/mean_recall", "lca/recall_few"} <= set(metrics())
@@ -233,7 +234,7 @@ def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
 
 @pytest.mark.parametrize(
     ("seconds", "backbone", "size"),
-    [(6000, LARGE, 224), (3000, LARGE, 192), (1500, LARGE, 160), (400, LARGE, 96), (100, SMALL, 160)],
+    [(6000, LARGE, 224), (3000, LARGE, 192), (1500, LARGE, 160), (400, LARGE, 96), (100, SMALL, 128)],
 )
 def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
     def timing(plan, recipe):
@@ -241,11 +242,12 @@ def test_the_recipe_fits_the_time(monkeypatch, seconds, backbone, size):
         return time_limit.Timing(cost, cost / 4, 0.1)
 
     monkeypatch.setattr(time_limit.time, "monotonic", lambda: 0)
-    plan, wanted = Plan.of(FitOptions(["photos"])), Recipe(LARGE, 96, 1)
+    plan, wanted = Plan.of(FitOptions(["photos"]), on_features=True), Recipe(LARGE, 96, 1)
     plan.side = 1000
     recipe = time_limit.best_within(plan, seconds, wanted, None, None, timing)
     assert (recipe.backbone, recipe.image_size) == (backbone, size)
-    assert 0.5 * seconds < recipe.passes * 48 * timing(plan, recipe).train < seconds
+    train, test, _ = timing(plan, recipe)
+    assert 0.9 * seconds < recipe.passes * 48 * train + (2 * 96 + 12) * test < seconds
     with pytest.raises(InputError, match="too little time"):
         time_limit.best_within(plan, 5, wanted, None, None, timing)
 

@@ -60,10 +60,12 @@ def test_the_tree_and_each_table_are_read_once(first_fit):
     assert [first_fit[1][name] for name in ("tree.txt", "train.csv", "val.csv", "test.csv")] == [1, 1, 1, 1]
 
 
-def test_one_runner_trains_calibrates_and_tests(first_fit):
+def test_there_is_one_runner(first_fit):
     (log,) = first_fit[0].glob("out/run/*/*.log")
     assert log.read_text().count("System environment") == 1
-    assert first_fit[1]["pictures.csv"] <= 3, "For its digest, its delimiter and its rows."
+    assert first_fit[1]["pictures.csv"] <= 5, (
+        "For its digest; and for its delimiter and its rows, by the head and the Runner."
+    )
 
 
 def test_the_model_keeps_the_whole_taxonomy(project, capsys):
@@ -99,7 +101,7 @@ def test_the_same_photos_by_any_path_change_nothing(project, monkeypatch, capsys
     assert "renamed.png" in Path("out/pictures.csv").read_text()
 
 
-@pytest.mark.parametrize(("split", "kept"), [("train", 0), ("val", 1), ("test", 2)])
+@pytest.mark.parametrize(("split", "kept"), [("train", 0), ("val", 0), ("test", 2)])
 def test_what_a_changed_label_touches_is_made_again(project, split, kept):
     before, pictures = made(), Path("out/pictures.csv").read_text()
     relabel(split)

@@ -1,4 +1,4 @@
-"""Write a long-tailed CIFAR-100 as folders of pictures: 200 training pictures of the first class, 4 of the last."""
+"""Write CIFAR-100 as folders of pictures. By default it is long-tailed: 200 of the first class train, 4 of the last."""
 
 import argparse
 from pathlib import Path
@@ -16,14 +16,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_root", help="the folder that holds cifar-100-python")
     parser.add_argument("out", help="a new folder")
+    parser.add_argument(
+        "--each", type=int, help="instead, so many of each class to train, the next to validate, and no test"
+    )
     args = parser.parse_args()
     out = require_new(args.out)
-    for source in ("train", "test"):
+    for source in ("train",) if args.each else ("train", "test"):
         dataset = CIFAR100Dataset(args.data_root, split=source)
         labels = dataset.get_gt_labels()
         for label, name in enumerate(dataset.CLASSES):
             own, size = np.flatnonzero(labels == label), round(_MOST * _IMBALANCE ** (-label / 99))
             splits = {"test": own} if source == "test" else {"train": own[:size], "val": own[-_VALIDATING:]}
+            if args.each:
+                splits = {"train": own[: args.each], "val": own[args.each : 2 * args.each]}
             for split, indices in splits.items():
                 Path(out, split, name).mkdir(parents=True)
                 for index in indices.tolist():
