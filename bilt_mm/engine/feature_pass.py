@@ -107,9 +107,9 @@ class FeatureNetwork:
 
     def _load(self, weights: Checkpoint | None) -> None:
         if weights is None:
-            # Outside a Runner, MMEngine would print a line for each weight.
+            # Outside a Runner, MMEngine would print a line for each weight, and remark on those of the classifier.
             disabled, backbone = logging.root.manager.disable, BackboneRecord(self.network)
-            logging.disable(logging.INFO)
+            logging.disable(logging.WARNING)
             try:
                 with safe_loading(), without_prints():
                     self.network.init_weights()

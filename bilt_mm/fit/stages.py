@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,10 @@ def _fine_tuned(first: FeatureModel) -> FeatureModel | None:
     else:
         runner.take_weights(Checkpoint(FIRST_MODEL, first.checkpoint(None)))
     runner.train()
-    return FeatureModel(project, Checkpoint.read(latest_checkpoint(cfg.work_dir) or cfg.work_dir))
+    # What its calibration lacks matters only if it is kept, and then shows in the summary.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return FeatureModel(project, Checkpoint.read(latest_checkpoint(cfg.work_dir) or cfg.work_dir))
 
 
 def _better_of(first: FeatureModel, second: FeatureModel | None) -> tuple[FeatureModel, str]:
