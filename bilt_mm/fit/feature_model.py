@@ -1,5 +1,6 @@
 """A backbone, a head that is fitted on its features, and a calibration on that head's folds."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,29 +116,45 @@ class FeatureModel:
         weights = scene_weights(scenes, margins_of(tree, logits, labels))
         return Outputs(tree, logits, None, pictures.files.tolist(), labels, unseen, weights)
 
-    def checkpoint(self, figures: Mapping[str, Any] | None) -> dict[str, Any]:
-        """An ordinary calibrated one that keeps ``figures``; or, for None, one for a Runner to fine-tune."""
-        tree = self.project.tree
-        classifier = nn.ModuleDict({**dict(self._network.network.named_children()), "head": self.head})
-        state = {name: values.cpu() for name, values in classifier.state_dict().items()}
+    def checkpoint(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        """An ordinary calibrated one, which keeps ``figures``."""
+        tree, classifier = self.project.tree, self._with(self.head)
+        ids = self._pictures.ids[(self._nodes != tree.root).numpy()]
+        content = self._content(
+            classifier, trained=np.union1d(ids, self._tuned), calibrated=np.setdiff1d(ids, self._tuned)
+        )
+        calibration = records.Calibration(
+            self.post, torch.arange(tree.num_classes), records.weights_fingerprint(classifier), False
+        )
+        content["state_dict"][records.CALIBRATION_KEY] = calibration.pack()
+        content["meta"][records.FIT_KEY] = versioned("fit figures", **figures)
+        return content
+
+    def start_of_fine_tuning(self) -> dict[str, Any]:
+        """A checkpoint whose head has not seen the held-out scenes, of which it would tell the backbone."""
+        rows = np.flatnonzero(self._pictures.splits != "val")
+        pictures, head = self._pictures[rows], copy.deepcopy(self.head)
+        scenes, features = torch.from_numpy(group_ids(pictures.groups)), self._network.features(pictures)
+        fitted = fit_head(
+            self.project.tree, features, self._nodes[rows], scenes, self._may_score[rows], bool(head.balance)
+        ).head
+        # Label smoothing asks for some probability for every class.
+        head.take(fitted._replace(bias=fitted.bias.where(fitted.sizes > 0, 0)))
+        return self._content(self._with(head), trained=self._tuned)
+
+    def _with(self, head: nn.Module) -> nn.Module:
+        return nn.ModuleDict({**dict(self._network.network.named_children()), "head": head})
+
+    def _content(self, classifier: nn.Module, **images: np.ndarray) -> dict[str, Any]:
         meta = {
             "cfg": self.project.cfg.pretty_text,
-            "dataset_meta": {"classes": list(tree.classes)},
-            records.IMAGES_KEY: records.image_record({"trained": self._tuned}),
+            "dataset_meta": {"classes": list(self.project.tree.classes)},
+            records.IMAGES_KEY: records.image_record(images),
             records.DECODING_KEY: records.decoding_record(True),
             records.TAXONOMY_KEY: records.pack_tree(self.project.taxonomy),
             records.SIZES_KEY: versioned("class sizes", sizes=self.class_sizes),
         }
-        if figures is not None:
-            ids = self._pictures.ids[(self._nodes != tree.root).numpy()]
-            images = {"trained": np.union1d(ids, self._tuned), "calibrated": np.setdiff1d(ids, self._tuned)}
-            meta |= {
-                records.IMAGES_KEY: records.image_record(images),
-                records.FIT_KEY: versioned("fit figures", **figures),
-            }
-            leaves, fingerprint = torch.arange(tree.num_classes), records.weights_fingerprint(classifier)
-            state[records.CALIBRATION_KEY] = records.Calibration(self.post, leaves, fingerprint, False).pack()
-        return {"meta": meta, "state_dict": state}
+        return {"meta": meta, "state_dict": {name: values.cpu() for name, values in classifier.state_dict().items()}}
 
 
 def pretended_unseen(fitted: FittedHead, held_out: Outputs, tuned: Tensor) -> Outputs:

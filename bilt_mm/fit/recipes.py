@@ -36,7 +36,7 @@ class Recipe:
 
     Attributes:
         backbone: One of ``RESNETS``, or a timm model.
-        image_size: The side of the training images.
+        image_size: The side of the training images or, ``on_features``, of those whose features are taken.
         passes: How often each training photo is seen; it need not be whole.
         balance: Aim for mean recall.
         device: The kind of device that it is for. Only "cuda" gets the long training on large images.
@@ -63,7 +63,9 @@ class Recipe:
     ) -> "Recipe":
         """What is not given, for so many training ``photos`` with this usual ``side``."""
         backbone = backbone or DEFAULT_BACKBONE
-        size, least_passes, pictures = (224, 10, 50_000) if device == "cuda" else (160, 2, 5_500)
+        size, least_passes, pictures = (
+            (224, 10, 50_000) if device == "cuda" else (160, 2, 10_000 if on_features else 5_500)
+        )
         if backbone in RESNETS and not on_features:
             return cls(backbone, image_size or min(224, max(1, side // 32) * 32), passes or 20, device=device)
         # Frozen features gain from size even where the photos are small.
@@ -161,10 +163,12 @@ class Recipe:
     def _timm(self, photos: int) -> dict[str, Any]:
         size, settings = self.image_size, timm_settings(self.backbone)
         channels, kind = traits_of(self.backbone, size)
-        # Training crops show things larger than whole photos do.
-        test_size = size + (16 if size >= 128 else 8)
-        if self.on_features or settings.fixed_input_size or not takes_size(self.backbone, test_size):
-            test_size = size
+        # Training crops show things larger than whole photos do, so they are the smaller. That saves time too.
+        crop, test_size = (
+            (max(32, size // 20 * 16), size) if self.on_features else (size, size + (16 if size >= 128 else 8))
+        )
+        if settings.fixed_input_size or not (takes_size(self.backbone, crop) and takes_size(self.backbone, test_size)):
+            crop = test_size = size
         resizing = dict(backend="pillow", interpolation="bilinear")
         warm_up = max(2, round(0.15 * self.passes * photos / self.batch_size(photos)))
         return dict(
@@ -182,8 +186,8 @@ class Recipe:
             ),
             **whole_picture_config(self.backbone, test_size),
             train_pipeline=[
-                dict(type="LoadPicture", least_side=2 * size),
-                dict(type="RelativeResizedCrop", scale=size, crop_ratio_range=(0.35, 1.0), **resizing),
+                dict(type="LoadPicture", least_side=2 * crop),
+                dict(type="RelativeResizedCrop", scale=crop, crop_ratio_range=(0.35, 1.0), **resizing),
                 dict(type="RandomFlip", prob=0.5),
                 dict(type="ColorJitter", brightness=0.3, contrast=0.3, saturation=0.2),
                 dict(type="PackInputs"),

@@ -49,7 +49,9 @@ def with_scenes(plan: Plan, network: FeatureNetwork) -> Plan:
     rows, nodes = rows[(is_labelled := (nodes != tree.root).numpy())], nodes.numpy()[is_labelled]
     scenes = group_ids(manifest.groups[rows])
 
-    is_held = np.isin(scenes, scenes[manifest.splits[rows] == "val"])
+    # A scene that the user's own split cuts goes where most of it is.
+    _, scene_of, sizes = np.unique(scenes, return_inverse=True, return_counts=True)
+    is_held = (2 * np.bincount(scene_of, manifest.splits[rows] == "val") >= sizes)[scene_of]
     if plan.options.unseen and plan.options.asks_to_fine_tune:
         # Only a class that did not train the backbone can stand for an unseen one.
         lots = draws(group_ids(map(tree.path, range(tree.num_classes))), 0).argsort()

@@ -78,7 +78,7 @@ def _fine_tuned(first: FeatureModel) -> FeatureModel | None:
     if latest:
         tell(f"Going on from {latest}.")
     else:
-        runner.take_weights(Checkpoint(FIRST_MODEL, first.checkpoint(None)))
+        runner.take_weights(Checkpoint(FIRST_MODEL, first.start_of_fine_tuning()))
     runner.train()
     # What its calibration lacks matters only if it is kept, and then shows in the summary.
     with warnings.catch_warnings():
