@@ -32,7 +32,9 @@ from bilt_mm.photos.exif import read_exif
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.version import __version__
 
-_BATCH_SIZE, _RECALLED_AT_ONCE, _MOST_THREADS = 32, 256, 16
+# Larger batches outgrow a processor's cache, and the memory that its allocator keeps at hand.
+_CPU_BATCH, _GPU_BATCH = 8, 64
+_RECALLED_AT_ONCE, _MOST_THREADS = 256, 16
 
 
 class FeatureNetwork:
@@ -76,7 +78,7 @@ class FeatureNetwork:
             for number, file in zip(pictures.ids, pictures.files, strict=True)
         ]
         files = dict(zip(keys, pictures.files, strict=True))
-        distinct = list(files)
+        distinct, size = list(files), _CPU_BATCH if self._device.type == "cpu" else _GPU_BATCH
         found: dict[bytes, bytes] = {}
         with closing(Cache(f"features-{self._name}")) as cache:
             for first in range(0, len(distinct), _RECALLED_AT_ONCE):
@@ -86,8 +88,8 @@ class FeatureNetwork:
                 ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool,
                 progress("Looking at the photos", len(distinct), len(found)) as advance,
             ):
-                for first in range(0, len(new), _BATCH_SIZE):
-                    batch = new[first : first + _BATCH_SIZE]
+                for first in range(0, len(new), size):
+                    batch = new[first : first + size]
                     rows = self._of_inputs(list(pool.map(self._input, [files[key] for key in batch])))
                     computed = {key: row.tobytes() for key, row in zip(batch, rows, strict=True)}
                     cache.keep(computed.items())

@@ -115,7 +115,7 @@ def test_a_photo_is_looked_at_once_whatever_its_name_or_label_and_a_killed_pass_
         patch.setattr(FeatureNetwork, "_of_inputs", interrupted)
         assert fit() == 130
     assert fit() == 0
-    assert len(looked_at) == 240 + 32
+    assert len(looked_at) == 240 + 8
     looked_at.clear()
     Path("photos/low/1/0-0_0.jpg").rename("photos/low/2/moved.jpg")
     write_bursts("photos", scenes=1, frames=1, seed=2, paths=PATHS[:1])
