@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
 
     def load(name: str) -> Config:
         cfg = load_config(name, args.cfg_options)
-        cfg[ALLOW_KEY] = args.allow_trained_images or bool(cfg.get(ALLOW_KEY))
+        cfg[ALLOW_KEY] = args.allow_trained_images or cfg.get(ALLOW_KEY) or False
         if args.amp and cfg.get("optim_wrapper"):
             use_mixed_precision(cfg)
         return cfg

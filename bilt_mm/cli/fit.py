@@ -10,7 +10,6 @@ from bilt_mm.fit.fit_folder import CONFIG, FILES, fit
 from bilt_mm.fit.planning import FitOptions
 from bilt_mm.fit.stages import MODEL, REPORT
 from bilt_mm.fit.summary import summary
-from bilt_mm.messages import shell_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +32,4 @@ def run(args: argparse.Namespace) -> None:
     folder = Path(args.out).expanduser()
     with brief_output(not args.verbose):
         metrics = fit(folder, given_options(args, FitOptions), args.started)
-    print(f"\n{summary(folder, metrics, _review_command(args))}")
-
-
-def _review_command(args: argparse.Namespace) -> str:
-    """For the same photos and labels."""
-    words = ["bilt-mm", "review", *args.photos]
-    words += [word for file in args.labels or () for word in ("--labels", file)]
-    words += [word for old, new in args.rename or () for word in ("--rename", f"{old}={new}")]
-    for flag, value in (("--tree", args.tree), ("--group-by", args.group_by)):
-        words += [] if value is None else [flag, str(value)]
-    for flag, options in (("--label-options", args.label_options), ("--tree-options", args.tree_options)):
-        words += [flag, *(f"{key}={value}" for key, value in options.items())] if options else []
-    return shell_words([*words, "--out", "review"])
+    print(f"\n{summary(folder, metrics)}")

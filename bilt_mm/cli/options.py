@@ -160,7 +160,7 @@ def config_of(args: argparse.Namespace) -> Config:
     if args.device:
         cfg.device = args.device
     if ALLOW_KEY in args:
-        cfg[ALLOW_KEY] = args.allow_trained_images or bool(cfg.get(ALLOW_KEY))
+        cfg[ALLOW_KEY] = args.allow_trained_images or cfg.get(ALLOW_KEY) or False
     if args.no_pin_memory:
         set_on_loaders(cfg, pin_memory=False)
     goal = goal_of(args)

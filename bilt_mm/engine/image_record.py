@@ -13,7 +13,7 @@ from bilt_mm.errors import InputError
 from bilt_mm.messages import tell, warn
 
 ALLOW_KEY = "allow_trained_images"
-"""In a config: False refuses to test on too many training images. Otherwise they get a warning."""
+"""In a config: False refuses too many training images, and "test" does so in a calibration. Else they get a warning."""
 TOLERATED_OVERLAP = 0.01
 """A few identical pictures occur across the splits of many published data sets."""
 
@@ -53,6 +53,6 @@ class ImageRecordHook(Hook):
                 continue
             example = dataset.get_data_info(int(shared[0])).get("img_path", f"image {shared[0]}")
             message = f"{count}, such as {example}. It will look better on them than it is on new images."
-            if may_refuse and use == "trained" and runner.cfg.get(ALLOW_KEY) is False:
+            if may_refuse and use == "trained" and runner.cfg.get(ALLOW_KEY) not in (None, True, role):
                 raise InputError(f"{message} Take them out of the {role} set, or pass --allow-trained-images.")
             warn(message)

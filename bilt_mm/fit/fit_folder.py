@@ -130,6 +130,12 @@ def fit(
         return _run(folder, given.get("device"), None)
 
 
+def stored_options(folder: Path) -> dict[str, Any]:
+    """Those that the folder was filled with; none if an earlier release began it."""
+    record = _Record.read(folder)
+    return record.options_for(folder) if record else {}
+
+
 def _plan(folder: Path, record: _Record | None, given: dict[str, Any]) -> Plan:
     if record is None:
         for name in (MODEL, METRICS, RUN, *FILES):
@@ -203,7 +209,7 @@ def _with_scenes(plan: Plan, recipe: Recipe) -> Plan:
 
 def _run(folder: Path, device: str | None, fine_tune: bool | None) -> dict[str, Any]:
     cfg = load_config(folder / CONFIG, {"work_dir": str(folder / RUN)})
-    cfg[ALLOW_KEY] = bool(cfg.get(ALLOW_KEY))
+    cfg[ALLOW_KEY] = cfg.get(ALLOW_KEY) or False
     if device:
         cfg.device = device
     if (folder / MODEL).exists():

@@ -29,7 +29,7 @@ from bilt_mm.photos.table_labels import BLANK, NO_ROW
 TARGET_ACCURACY = 0.95
 HELD_OUT_SHARE = 0.25
 """Of the photos: those that ``fit`` keeps out of the fine-tuning, to calibrate it."""
-UNLABELLED = "no label: only its looks are used"
+UNLABELLED = "no label, though the head may learn from its looks"
 # Unlabelled photos cost as much time as labelled ones. As many as those are used, or else this number.
 _UNLABELLED_USED = 1000
 _PHOTOS_MEASURED, _AMPLE_SIDE = 50, 256

@@ -138,7 +138,7 @@ def _config(plan: Plan, recipe: Recipe, names: FileNames) -> dict[str, Any]:
     if (plan.nodes[plan.manifest.rows("test")] == NO_NODE).all():
         # A Runner's training leaves these out. The head of fit's own model does not, and a test of that warns.
         tested = ["val" if plan.size("val") else "train", *tested[: plan.size("test")]]
-        config[ALLOW_KEY] = True
+        config[ALLOW_KEY] = "test"
     config.update(test_dataloader=loader(*tested), test_evaluator=evaluator, test_cfg={})
     if options.unseen:
         config["post_processor"]["unseen"] = options.unseen

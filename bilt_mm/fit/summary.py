@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.fit.fit_folder import stored_options
 from bilt_mm.fit.stages import MODEL, REPORT
-from bilt_mm.messages import counted, listed, printable
+from bilt_mm.messages import counted, listed, printable, shell_words
 from bilt_mm.report.collecting import DATA, PAGE
 
 _ADVICE_GIVEN, _CLASSES_NAMED = 3, 3
 _RARE_GAP = 10
 
 
-def summary(folder: Path, metrics: Mapping[str, Any], review_command: str = "bilt-mm review") -> str:
+def summary(folder: Path, metrics: Mapping[str, Any]) -> str:
     """From the folder that ``fit`` has filled, and its metrics."""
     model = Checkpoint.read(folder / MODEL)
     if "lca/accuracy" not in metrics:
@@ -26,7 +27,7 @@ def summary(folder: Path, metrics: Mapping[str, Any], review_command: str = "bil
     report, figures = json.loads((folder / REPORT / DATA).read_text(encoding="utf-8")), model.fit_figures
     lines = [" ".join(_quality(report, metrics, figures))]
     balances = bool(model.config["model"]["head"].get("balance"))
-    if advice := list(_advice(report, metrics, figures, balances, review_command))[:_ADVICE_GIVEN]:
+    if advice := list(_advice(report, metrics, figures, balances, _review_command(folder)))[:_ADVICE_GIVEN]:
         lines += ["", "What would help most:", *(f"- {line}" for line in advice)]
     return "\n".join([*lines, "", f"The model is {folder / MODEL}, and the report is {folder / REPORT / PAGE}."])
 
@@ -84,6 +85,25 @@ def _advice(
     if worst := report["recall"]["worst"][:_CLASSES_NAMED]:
         named = ", ".join(f"{printable(row['path'][-1])} ({row['right']} of {row['images']} right)" for row in worst)
         yield f"More varied photos of {named}."
+
+
+def _review_command(folder: Path) -> str:
+    """For the same photos and labels."""
+    options = stored_options(folder)
+    words = ["bilt-mm", "review", *options.get("photos", ())]
+    words += [word for file in options.get("labels", ()) for word in ("--labels", file)]
+    words += [word for old, new in options.get("rename", {}).items() for word in ("--rename", f"{old}={new}")]
+    for name in ("tree", "group_by", "label_options", "tree_options"):
+        if (value := options.get(name)) not in (None, {}):
+            values = (
+                [f"{key}={_typed(item)}" for key, item in value.items()] if isinstance(value, dict) else [str(value)]
+            )
+            words += [f"--{name.replace('_', '-')}", *values]
+    return shell_words([*words, "--out", "review"])
+
+
+def _typed(value: Any) -> str:
+    return f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
 def _margin(share: float, photos: float) -> float:

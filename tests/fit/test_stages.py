@@ -93,6 +93,10 @@ def test_every_photo_trains_and_calibrates_and_scenes_stay_whole(capsys):
     images = Checkpoint.read("out/model.pth").images
     assert len(images["trained"]) == len(images["calibrated"]) == 240
 
+    assert main(["test", "out/config.py", "out/model.pth"]) == 0
+    assert main(["calibrate", "out/config.py", "out/model.pth"]) == 1
+    assert "calibration images trained this model" in capsys.readouterr().err
+
     write_bursts("new", scenes=25, frames=1, seed=1)
     results = bilt_mm.load("out/model.pth")("new")
     named = [own["pred_name"] == Path(own["img_path"]).parent.name for own in results if len(own["pred_path"]) == 2]
@@ -195,3 +199,13 @@ def test_with_one_scene_of_each_class_there_is_a_model_and_no_claim(capsys):
     assert "How good it is cannot be measured" in capsys.readouterr().out
     results = bilt_mm.load("out/model.pth")("photos")
     assert all(own["pred_class"] == Path(own["img_path"]).parent.name and not own["pred_path"] for own in results)
+
+
+def test_photos_without_a_row_get_scenes_and_count_as_no_labels(capsys):
+    files = sorted(Path("photos").rglob("0-[01]_0.jpg"))
+    Path("labels.csv").write_text("file,label\n" + "".join(f"{file},{file.parent.name}\n" for file in files))
+    assert fit("--labels", "labels.csv") == 0
+    manifest = Manifest.read("out/pictures.csv")
+    assert all(manifest.groups) and manifest.is_used.sum() == 8
+    assert len(Checkpoint.read("out/model.pth").images["trained"]) == 8
+    assert fit() == 0 and "is not trained again" in capsys.readouterr().err
