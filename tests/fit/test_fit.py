@@ -116,11 +116,8 @@ def test_a_changed_taxonomy_keeps_what_was_learnt(local_weights, capsys):
     assert all(word in said.lower() for word in ("kept", "added", "dropped"))
 
     old, new = (bilt_mm.load(file) for file in ("out/model.pth", "next"))
-    picture = "photos/test/low/1/0.png"
-    before, after = (
-        dict(zip(model.tree.classes, model(picture, return_datasamples=True)[0].pred_logits.tolist(), strict=True))
-        for model in (old, new)
-    )
+    pictures = torch.randn(1, 3, 32, 32)
+    before, after = (dict(zip(own.tree.classes, own.model(pictures)[0].tolist(), strict=True)) for own in (old, new))
     # Only their differences count.
     before, after = ({name: logit - own["1"] for name, logit in own.items()} for own in (before, after))
     assert [after[name] for name in ("2", "10")] == pytest.approx([before[name] for name in ("2", "10")], abs=1e-3)
@@ -219,7 +216,7 @@ def test_rare_classes_are_counted_and_set_aside(local_weights, capsys):
     assert main(["init", "photos", "--unseen", "0.2"]) == 1
     assert "--min-pictures" in capsys.readouterr().err
     assert fit(backbone, "--unseen", "0.2", "--min-pictures", "4", "--balance") == 0
-    assert {"fallback/unseen_accuracy", "lca/mean_recall", "lca/recall_few"} <= set(metrics())
+    assert {"fallback/unseen_accuracy", "lca/mean_recall", "lca/recall_medium"} <= set(metrics())
     manifest = Manifest.read("out/pictures.csv")
     calibrating, tested = (set(manifest.labels[manifest.rows(use)]) - set(PATHS) for use in ("calibration", "test"))
     assert (len(calibrating), len(tested), calibrating & tested) == (8, 4, set())

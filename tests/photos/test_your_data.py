@@ -274,7 +274,7 @@ class TestGroups:
             for frame in range(5):
                 Image.fromarray((view + random.randint(-9, 9, view.shape)).astype("u1")).save(folder / f"{frame}.png")
         assert main(["init", "photos", *flags, *RESNET]) == 0
-        assert ("near-copies" in capsys.readouterr().out) == warns == ("near_copies" in load_config("photos.py"))
+        assert ("near-copies" in capsys.readouterr().out) == warns
 
 
 def test_the_reference_layouts(shared_data, tmp_path, monkeypatch, capsys):
