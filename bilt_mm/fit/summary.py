@@ -35,9 +35,10 @@ def summary(folder: Path, metrics: Mapping[str, Any]) -> str:
 def _quality(report: Mapping[str, Any], metrics: Mapping[str, Any], figures: Mapping[str, Any]) -> Iterator[str]:
     images, share = report["levels"][-1]["images"], metrics["lca/accuracy"] / 100
     photos = "photos, each judged without its scene" if report["run"].get("out_of_fold") else "test photos"
-    coarse = f" that are labelled with a class, of {report['images']:,} in all" if images < report["images"] else ""
     margin = 100 * _margin(share, report.get("worth", images))
-    yield f"The best class is right for {share:.0%} of {images:,} {photos}{coarse}, give or take {margin:.1f} points."
+    yield f"The best class is right for {share:.0%} of {images:,} {photos}, give or take {margin:.1f} points."
+    if images < report["images"]:
+        yield f"That leaves aside {counted(report['images'] - images, 'photo')} labelled only with a group."
     if share < 1 and len(report["levels"]) > 1:
         yield f"Of its mistakes, {metrics['lca/mistakes_at_1']:.0f}% are a sibling of the right class."
     if given := metrics.get("fallback/given"):

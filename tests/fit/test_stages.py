@@ -170,7 +170,7 @@ def test_labels_at_any_depth_and_a_class_of_one_scene(capsys):
             file.unlink()
     assert fit() == 0
     said = capsys.readouterr().out
-    assert "of 160 photos, each judged without its scene" in said and "of 180 in all" in said
+    assert "of 160 photos, each judged without its scene" in said and "20 photos labelled only with a group" in said
     assert "further scenes for 3, which it has learnt" in said
     assert bilt_mm.load("out/model.pth")("photos/high/3")[0]["pred_class"] == "3"
 
