@@ -28,6 +28,8 @@ from bilt_mm.photos.splitting import group_ids
 from bilt_mm.stored_state import versioned
 
 _MOST_PRETENDING, _ROWS_AT_ONCE = 5000, 4096
+# The scale of the head that a fine-tuning starts from. One that is sure already leaves the backbone little to learn.
+_START = 0.1
 
 
 @dataclass
@@ -139,7 +141,7 @@ class FeatureModel:
             self.project.tree, features, self._nodes[rows], scenes, self._may_score[rows], bool(head.balance)
         ).head
         # Label smoothing asks for some probability for every class.
-        head.take(fitted._replace(bias=fitted.bias.where(fitted.sizes > 0, 0)))
+        head.take(fitted._replace(weight=_START * fitted.weight, bias=_START * fitted.bias.where(fitted.sizes > 0, 0)))
         return self._content(self._with(head), trained=self._tuned)
 
     def _with(self, head: nn.Module) -> nn.Module:
