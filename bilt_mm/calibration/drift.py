@@ -59,8 +59,7 @@ def unexplained_share(post: PostProcessor, logits: Tensor, ratios: Tensor) -> fl
     """
     assert post.seen is not None
     rows, usual = _usual_signs(post)
-    by_node = torch.cat([ratios, ratios.new_zeros(post.hierarchy.num_nodes - len(ratios))])
-    weights = post.seen.weights[rows] * by_node[post.seen.labels[rows]]
+    weights = (post.seen.weights * post.seen.by_label(ratios))[rows]
     return _clear_gap(post, signs_of(logits), usual, weights, 0, _LEAST_UNEXPLAINED)
 
 

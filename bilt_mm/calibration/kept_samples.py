@@ -61,6 +61,10 @@ class KeptSamples:
         """Those that are labelled with a leaf, and not with a group or an unseen class."""
         return ((self.labels < num_leaves) & (self.outside < 0)).nonzero()[:, 0]
 
+    def by_label(self, values: Tensor) -> Tensor:
+        """Each sample's among the leaves' ``values`` (K,); 0 for one that is labelled with a group."""
+        return torch.cat([values, values.new_zeros(1)])[self.labels.clamp(max=len(values))]
+
     def as_summary(self) -> dict[str, Tensor]:
         """To be concatenated with a post-processor's summaries."""
         return {PREFIX + name: values for name, values in vars(self).items()}

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from bilt_mm.calibration.base import PostProcessor, Self
 from bilt_mm.calibration.conformal_fit import Fitted
@@ -170,7 +169,7 @@ class SelectivePostProcessor(PostProcessor):
         shares = (~is_unseen).double()
         if len(ratios):
             # A coarse label does not say how common its class is.
-            shares *= F.pad(ratios, (0, self.hierarchy.num_nodes - len(ratios)))[samples.labels]
+            shares *= samples.by_label(ratios)
             shares *= (weights @ shares) / (weights @ shares.square()).clamp(min=1e-30)
         if self.unseen and is_unseen.any():
             # Pictures of one unseen class succeed or fail together, so each class gets the same.

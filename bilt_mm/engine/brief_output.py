@@ -63,6 +63,17 @@ def without_prints() -> AbstractContextManager[Any]:
     return redirect_stdout(io.StringIO()) if is_brief() else nullcontext()
 
 
+@contextmanager
+def without_logs() -> Iterator[None]:
+    """A block in which libraries log nothing but errors."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(disabled)
+
+
 class ProgressHook(Hook):
     """Shows how far a run has come, and the time that is left."""
 

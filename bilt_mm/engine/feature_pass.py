@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ from bilt_mm.checkpoints.load_record import BackboneRecord, LoadRecord
 from bilt_mm.checkpoints.records import weights_fingerprint
 from bilt_mm.checkpoints.safe_loading import safe_loading
 from bilt_mm.datasets.loading import loads_pictures
-from bilt_mm.engine.brief_output import without_prints
+from bilt_mm.engine.brief_output import without_logs, without_prints
 from bilt_mm.engine.tuning import Tuning, usable_device
 from bilt_mm.errors import CheckpointError
 from bilt_mm.messages import progress
@@ -110,13 +109,9 @@ class FeatureNetwork:
     def _load(self, weights: Checkpoint | None) -> None:
         if weights is None:
             # Outside a Runner, MMEngine would print a line for each weight, and remark on those of the classifier.
-            disabled, backbone = logging.root.manager.disable, BackboneRecord(self.network)
-            logging.disable(logging.WARNING)
-            try:
-                with safe_loading(), without_prints():
-                    self.network.init_weights()
-            finally:
-                logging.disable(disabled)
+            backbone = BackboneRecord(self.network)
+            with without_logs(), safe_loading(), without_prints():
+                self.network.init_weights()
             backbone.require_pretrained()
             return
         record = LoadRecord(self.network)

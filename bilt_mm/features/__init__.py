@@ -1,1 +1,1 @@
-"""What is done with a backbone's features: finding scenes, and fitting heads in folds. It needs only PyTorch."""
+"""What is done with a backbone's features: finding scenes, and fitting heads in folds. It needs no MMEngine."""

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# In photos for each feature: how much the sphere counts against the photos' own covariance.
-_SPHERE = 1.0
 _LEAST_SHRINKAGE = 0.1
 NEVER = -1e9
 """The logit of a class without a photo."""
@@ -65,7 +63,7 @@ def fit_discriminant(features: Tensor, leaves: Tensor, weights: Tensor, num_leav
     covariance = (residuals.T @ residuals).double() / max(freedom, 1)
     # With one photo of each class, or identical ones, only the spread between the classes gives a scale.
     spread = max(float(covariance.diag().mean()), 1e-3 * float(centred.square().mean()), 1e-12)
-    shrinkage = max(_LEAST_SHRINKAGE, _SPHERE * width / (_SPHERE * width + freedom))
+    shrinkage = max(_LEAST_SHRINKAGE, width / (width + freedom))
     covariance = (1 - shrinkage) * covariance + shrinkage * spread * torch.eye(width)
     weight = torch.cholesky_solve(means.T.double(), torch.linalg.cholesky(covariance)).T.float()
     bias = -(weight * (means / 2 + origin)).sum(dim=1)

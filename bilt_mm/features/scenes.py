@@ -79,7 +79,7 @@ def _whitened(features: Tensor) -> Tensor:
 
 
 def _usual_distance(tree: Hierarchy, points: Tensor, nodes: Tensor) -> Tensor:
-    """The median over random pairs of photos with the same label; of a class, if there are enough such."""
+    """What 60% of random pairs with the same label stay within; pairs of a class, if there are enough such."""
     random, firsts, seconds = torch.Generator().manual_seed(0), [], []
     for _ in range(1 + 2000 // len(nodes)):
         order = torch.randperm(len(nodes), generator=random)

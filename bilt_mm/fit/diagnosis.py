@@ -47,24 +47,25 @@ def figures_of(model: FeatureModel) -> dict[str, Any]:
         "fine_tuning": "",
         "has_room": has_room and not model.post.unseen,
         "top_1": top_1,
-        "worth": float(weights.sum()),
         "unlabelled": model.unlabelled,
         "unmeasured": [tree.names[leaf] for leaf in unmeasured],
     }
     if isinstance(post := model.post, SelectivePostProcessor) and len(outputs):
-        figures |= {"named": post.named_share(), "more": _more_photos(post), "suspects": _suspects(model, post)}
+        named = post.named_share()
+        enough = named + _CLEAR_GAIN
+        figures |= {"named": named, "more": _more_photos(post, enough), "suspects": _suspects(model, post, enough)}
     return figures
 
 
-def _more_photos(post: SelectivePostProcessor) -> dict[str, float] | None:
-    """The fewest further independent photos with which clearly more answers would name a class, at this accuracy."""
+def _more_photos(post: SelectivePostProcessor, enough: float) -> dict[str, float] | None:
+    """The fewest further independent photos with which ``enough`` answers would name a class, at this accuracy."""
     for factor in _MORE_PHOTOS:
-        if (named := post.named_share(factor)) >= post.named_share() + _CLEAR_GAIN:
+        if (named := post.named_share(factor)) >= enough:
             return {"photos": (factor - 1) * post.worth, "named": named}
     return None
 
 
-def _suspects(model: FeatureModel, post: SelectivePostProcessor) -> dict[str, float] | None:
+def _suspects(model: FeatureModel, post: SelectivePostProcessor, enough: float) -> dict[str, float] | None:
     """The labels that the model contradicts as surely as it confirms most others, if those make the answers coarse."""
     outputs = model.held_out
     margins = margins_of(outputs.tree, outputs.logits, outputs.truths)
@@ -72,7 +73,8 @@ def _suspects(model: FeatureModel, post: SelectivePostProcessor) -> dict[str, fl
         return None
     is_suspect = -margins > margins[margins > 0].quantile(0.25)
     # A scene that is merely hard is got right once the head has seen it.
-    is_suspect &= model.final_margins[model.fitted.rows] < 0
-    if (named := post.named_share(without=is_suspect.nonzero()[:, 0])) >= post.named_share() + _CLEAR_GAIN:
+    final_logits = model.fitted.head.logits(model.features[model.fitted.rows])
+    is_suspect &= margins_of(outputs.tree, final_logits, outputs.truths) < 0
+    if (named := post.named_share(without=is_suspect.nonzero()[:, 0])) >= enough:
         return {"photos": int(is_suspect.sum()), "named": named}
     return None

@@ -1,7 +1,7 @@
 """A backbone, a head that is fitted on its features, and a calibration on that head's folds."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,13 +21,12 @@ from bilt_mm.features.folds import FittedHead, fit_head, margins_of
 from bilt_mm.features.scenes import scene_weights
 from bilt_mm.fit.scene_split import learnt_rows, scenes_of
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
-from bilt_mm.hierarchy.matching import NO_NODE
-from bilt_mm.hierarchy.unseen import place_classes
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.splitting import group_ids
+from bilt_mm.photos.unseen_classes import placed_labels
 from bilt_mm.stored_state import versioned
 
-_MOST_PRETENDING, _ROWS_AT_ONCE = 5000, 4096
+_MOST_PRETENDING = 5000
 # The scale of the head that a fine-tuning starts from. One that is sure already leaves the backbone little to learn.
 _START = 0.1
 
@@ -55,8 +54,8 @@ class FeatureModel:
 
     Attributes:
         rows: The Manifest's rows that it is fitted on.
+        features: Theirs.
         fitted: The head, and the scores of its folds.
-        final_margins: By how much the final head prefers each photo's label to any other.
         held_out: Those scores, as outputs.
         post: The calibration.
     """
@@ -70,13 +69,11 @@ class FeatureModel:
         scenes = group_ids(pictures.groups)
         self._may_score = torch.from_numpy(~np.isin(scenes, scenes[np.isin(pictures.ids, self._tuned)]))
         self.head = MODELS.build({**project.cfg.model.head, "hierarchy": tree}).eval()
-        features = self._network.features(pictures)
+        self.features = self._network.features(pictures)
         self.fitted: FittedHead = fit_head(
-            tree, features, self._nodes, torch.from_numpy(scenes), self._may_score, bool(self.head.balance)
+            tree, self.features, self._nodes, torch.from_numpy(scenes), self._may_score, bool(self.head.balance)
         )
         self.head.take(self.fitted.head)
-        chunks = zip(features.split(_ROWS_AT_ONCE), self._nodes.split(_ROWS_AT_ONCE), strict=True)
-        self.final_margins = torch.cat([margins_of(tree, self.fitted.head.logits(own), nodes) for own, nodes in chunks])
 
         scored = self.fitted.rows
         self.held_out = Outputs(
@@ -112,7 +109,9 @@ class FeatureModel:
         tree, pictures = self.project.tree, self.project.manifest[rows]
         if not len(rows):
             return self.held_out[:0]
-        features, (labels, unseen) = self._network.features(pictures), _placed(pictures, tree, self.project.taxonomy)
+        placed = placed_labels(pictures.labels, tree, self.project.taxonomy, refuse_slips=False)
+        nodes, unseen = zip(*(placed[label] for label in pictures.labels), strict=True)
+        features, labels = self._network.features(pictures), torch.tensor(nodes)
         logits = self.head(features)
         scenes = torch.from_numpy(group_ids(scenes_of(pictures, tree, labels, features)))
         weights = scene_weights(scenes, margins_of(tree, logits, labels))
@@ -136,7 +135,7 @@ class FeatureModel:
         """A checkpoint whose head has not seen the held-out scenes, of which it would tell the backbone."""
         rows = np.flatnonzero(self._pictures.splits != "val")
         pictures, head = self._pictures[rows], copy.deepcopy(self.head)
-        scenes, features = torch.from_numpy(group_ids(pictures.groups)), self._network.features(pictures)
+        scenes, features = torch.from_numpy(group_ids(pictures.groups)), self.features[rows]
         fitted = fit_head(
             self.project.tree, features, self._nodes[rows], scenes, self._may_score[rows], bool(head.balance)
         ).head
@@ -172,11 +171,3 @@ def pretended_unseen(fitted: FittedHead, held_out: Outputs, tuned: Tensor) -> Ou
     names = [" > ".join(tree.path(leaf)) for leaf in labels[rows].tolist()]
     logits = fitted.logits_without(rows, labels[rows])
     return Outputs(tree, logits, None, [None] * len(rows), nearest, names, fitted.weights[rows])
-
-
-def _placed(pictures: Manifest, tree: Hierarchy, taxonomy: Hierarchy) -> tuple[Tensor, Sequence[str | None]]:
-    """Each picture's node, which for an unseen class is its nearest group, and the name of such a class."""
-    labels, nodes = list(dict.fromkeys(pictures.labels)), {taxonomy.path(node): node for node in range(taxonomy.root)}
-    placed = place_classes(tree, labels, [nodes.get(label, NO_NODE) for label in labels], taxonomy, refuse_slips=False)
-    found, names = zip(*map(dict(zip(labels, placed, strict=True)).__getitem__, pictures.labels), strict=True)
-    return torch.tensor(found), list(names)

@@ -33,8 +33,7 @@ def scenes_of(pictures: Manifest, tree: Hierarchy, nodes: Tensor, features: Tens
     """Each picture's group: the user's if there are any, and else a name for its scene."""
     if any(pictures.groups):
         # A copy goes with its original.
-        _, first, original = np.unique(pictures.ids, return_index=True, return_inverse=True)
-        pairs = zip(pictures.groups[first[original]], pictures.ids.view(np.uint64), strict=True)
+        pairs = zip(pictures.groups[pictures.originals], pictures.ids.view(np.uint64), strict=True)
         return column(group or f"picture {number:016x}" for group, number in pairs)
     folders = np.unique([os.path.dirname(file) for file in pictures.files], return_inverse=True)[1]
     times = np.array([read_exif(file).time for file in pictures.files])

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import logging
 import os
 import re
 import shutil
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bilt_mm.checkpoints import find_checkpoint
+from bilt_mm.engine.brief_output import without_logs
 from bilt_mm.engine.predictor import Predictor
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new
@@ -110,10 +110,8 @@ def _serialised(graph: AnswerGraph, shape: list[int | None]) -> bytes:
         raise InputError("The model's weights take 2 GB or more, which one ONNX file cannot hold.")
     free = {axis: name for axis, name in enumerate(("batch", "", "height", "width")) if shape[axis] is None}
     # The exporter talks of its own internals, which a user can do nothing about.
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with without_logs(), torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 graph,
@@ -129,8 +127,6 @@ def _serialised(graph: AnswerGraph, shape: list[int | None]) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"PyTorch cannot export this model: {reason}") from error
-    finally:
-        logging.disable(disabled)
     assert program is not None
     model = program.model_proto
     for node in model.graph.node:

@@ -79,6 +79,12 @@ class Manifest:
         """Whether each picture is not left out."""
         return self.left_out == ""
 
+    @property
+    def originals(self) -> np.ndarray:
+        """For each picture, the first row with the same content."""
+        _, first, inverse = np.unique(self.ids, return_index=True, return_inverse=True)
+        return first[inverse]
+
     def rows(self, *splits: str) -> np.ndarray:
         """The indices of the pictures in these splits."""
         return np.flatnonzero(np.logical_or.reduce([self.splits == split for split in splits]) & self.is_used)

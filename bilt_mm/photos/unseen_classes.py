@@ -9,7 +9,7 @@ import numpy as np
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
-from bilt_mm.hierarchy.unseen import place_classes
+from bilt_mm.hierarchy.unseen import Placed, place_classes
 from bilt_mm.photos.manifest import Label, Manifest
 
 _ENOUGH_TO_CALIBRATE = 8
@@ -38,14 +38,21 @@ def with_unseen_dealt(manifest: Manifest, tree: Hierarchy, taxonomy: Hierarchy, 
     A class that the user has put only into the test set stays there.
     """
     rows = np.flatnonzero(manifest.is_used & (manifest.nodes(tree) == NO_NODE))
-    labels = list(dict.fromkeys(manifest.labels[rows]))
-    nodes = {taxonomy.path(node): node for node in range(taxonomy.root)}
-    placed = place_classes(tree, labels, [nodes.get(label, NO_NODE) for label in labels], taxonomy)
-    names = {label: tuple(str(name).split(" > ")) for label, (_, name) in zip(labels, placed, strict=True)}
+    placed = placed_labels(manifest.labels[rows], tree, taxonomy)
+    names = {label: tuple(str(name).split(" > ")) for label, (_, name) in placed.items()}
     free = _by_lot({names[label] for label in manifest.labels[rows[manifest.splits[rows] != "test"]]})
     calibrating = set(free[: max(_ENOUGH_TO_CALIBRATE, len(free) * 2 // 3)] if for_calibration else [])
     splits = ["calibration" if names[label] in calibrating else "test" for label in manifest.labels[rows]]
     return manifest.updated(rows, splits=np.array(splits, object))
+
+
+def placed_labels(
+    labels: Iterable[Label], tree: Hierarchy, taxonomy: Hierarchy, refuse_slips: bool = True
+) -> dict[Label, Placed]:
+    """Each label's node in ``tree``, which for an unseen class is its nearest group, and the name of such a class."""
+    distinct, nodes = list(dict.fromkeys(labels)), {taxonomy.path(node): node for node in range(taxonomy.root)}
+    placed = place_classes(tree, distinct, [nodes.get(label, NO_NODE) for label in distinct], taxonomy, refuse_slips)
+    return dict(zip(distinct, placed, strict=True))
 
 
 def unseen_counts(manifest: Manifest, tree: Hierarchy, split: str) -> Counter[Label]:

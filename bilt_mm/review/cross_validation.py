@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -26,8 +25,7 @@ def by_cross_validation(manifest: Manifest, tree: Hierarchy, backbone: str, imag
     features = FeatureNetwork.of_timm(backbone, usable_size(backbone, image_size)).features(manifest)
     labels, is_grouped = torch.from_numpy(manifest.nodes(tree)), any(manifest.groups)
     # A copy goes with its original's group.
-    _, first, original = np.unique(manifest.ids, return_index=True, return_inverse=True)
-    units = group_ids(manifest.groups)[first[original]] if is_grouped else original
+    units = group_ids(manifest.groups)[manifest.originals] if is_grouped else manifest.ids
     chunks = held_out_probabilities(features, labels, folds_of(torch.as_tensor(units), labels), tree.num_classes)
     priorities = priorities_of(manifest, tree, ((rows, probabilities, None) for rows, probabilities in chunks))
     alone = "their class has no picture in another group" if is_grouped else "each is alone in its class"
