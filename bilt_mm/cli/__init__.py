@@ -87,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _prepare_for_ctrl_c() -> None:
     """A terminal interrupts every process of a command, and only the first should answer."""
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+        os.register_at_fork(after_in_child=_prepare_worker)
     report = sys.unraisablehook
 
     def raise_again(unraisable: Any) -> None:
@@ -98,6 +98,13 @@ def _prepare_for_ctrl_c() -> None:
             report(unraisable)
 
     sys.unraisablehook = raise_again
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    report = sys.excepthook
+    # A thread hands the batches over, and reports here if the first process stops in the middle of taking one.
+    sys.excepthook = lambda kind, *rest: None if issubclass(kind, ConnectionError | EOFError) else report(kind, *rest)
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -60,6 +60,9 @@ def test_a_warning_is_shown_once(commands, capsys):
 INTERRUPTIONS = {
     "while importing": "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'numpy' and press())",
     "while a worker starts": "os.register_at_fork(after_in_parent=press)",
+    "while a worker hands over a batch": (
+        "import multiprocessing.connection as link, time; link.answer_challenge = lambda *_: press() or time.sleep(9)"
+    ),
 }
 
 
