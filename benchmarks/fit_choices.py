@@ -20,13 +20,14 @@ from bilt_mm.calibration.outputs import Outputs
 from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.features.discriminant import Discriminant, fit_discriminant, with_height
 from bilt_mm.features.folds import fit_head
+from bilt_mm.features.picking import places_within
 from bilt_mm.features.scenes import find_scenes
 from bilt_mm.fit.feature_model import pretended_unseen
 from bilt_mm.functional.fallback_scores import given_scores, is_correct, specificities
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models import LogitsTreeHead, TreePriorHead
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
-from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.photos.labelling import LabelledPhotos, PhotoOptions, read_photos
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.tables import table_lines
 
@@ -52,16 +53,18 @@ class Photos(NamedTuple):
 
 def read(args: argparse.Namespace, network: FeatureNetwork) -> tuple[Hierarchy, Photos, Photos]:
     photos = read_photos(PhotoOptions([args.data], tree=args.tree))
+    train, val = (split_of(photos, network, *pair) for pair in zip(("train", "val"), args.most, strict=True))
+    return photos.taxonomy, train, val
 
-    def split(name: str, most: int) -> Photos:
-        own: Manifest = photos.manifest[photos.manifest.rows(name)]
-        own = own[np.argsort(own.files)]
-        nodes = own.nodes(photos.taxonomy)
-        classes = (np.flatnonzero(nodes == node) for node in np.unique(nodes))
-        rows = np.concatenate([at[np.linspace(0, len(at) - 1, min(most, len(at))).astype(int)] for at in classes])
-        return Photos(network.features(own[rows]), torch.from_numpy(nodes[rows]))
 
-    return photos.taxonomy, split("train", args.most[0]), split("val", args.most[1])
+def split_of(photos: LabelledPhotos, network: FeatureNetwork, name: str, most: int) -> Photos:
+    """Up to ``most`` of each class."""
+    own: Manifest = photos.manifest[photos.manifest.rows(name)]
+    own = own[np.argsort(own.files)]
+    nodes = own.nodes(photos.taxonomy)
+    classes = (np.flatnonzero(nodes == node) for node in np.unique(nodes))
+    rows = np.concatenate([at[np.linspace(0, len(at) - 1, min(most, len(at))).astype(int)] for at in classes])
+    return Photos(network.features(own[rows]), torch.from_numpy(nodes[rows]))
 
 
 def backbones(args: argparse.Namespace) -> Rows:
@@ -189,8 +192,7 @@ def _some_classes(tree: Hierarchy, photos: Photos, count: int) -> tuple[Hierarch
 def _place_in_class(nodes: Tensor) -> Tensor:
     """0, 1, 2, ... within each class, in a random order."""
     order = torch.randperm(len(nodes))
-    order = order[nodes[order].argsort(stable=True)]
-    return (torch.arange(len(nodes)) - torch.searchsorted(nodes[order], nodes[order]))[order.argsort()]
+    return places_within(nodes[order])[order.argsort()]
 
 
 def _logits(head: Discriminant, photos: Photos) -> Tensor:

@@ -1,28 +1,39 @@
-"""Opening a page in a real browser."""
+"""A real browser, with real keys, tabs and downloads."""
 
-import json
-import os
-import re
-import shlex
 import shutil
-import subprocess
-from urllib.parse import unquote
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 
 
-def probed(folder, probe):
-    """Open the text ``probe`` as a page in ``folder``. It writes ``FOUND <quoted JSON>``, which is returned."""
-    (folder / "probe.html").write_text(probe)
-    flags = shlex.split(
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files "
-        "--virtual-time-budget=20000 --dump-dom"
-    )
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = ["chromium", *flags, f"--user-data-dir={folder / 'profile'}", (folder / "probe.html").as_uri()]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    return json.loads(unquote(re.search(r"FOUND (%[^<\s]+)", output)[1]))
+@contextmanager
+def chromium():
+    """Yields a function that starts a browser with an empty memory, and gives one that opens a file in a new tab."""
+    errors = []
+
+    def new_browser(**options):
+        context = browser.new_context(**options)
+
+        def opened(file):
+            page = context.new_page()
+            page.set_default_timeout(15_000)
+            page.on("pageerror", errors.append)
+            page.on("dialog", lambda dialog: dialog.accept())
+            page.goto(Path(file).resolve().as_uri())
+            return page
+
+        return opened
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
+        yield new_browser
+    assert not errors
+
+
+def overflow(page):
+    """By how many pixels the page is wider than its window."""
+    return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")

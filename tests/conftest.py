@@ -21,6 +21,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["BILT_MM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_DOWNLOAD_DIR"] = str(tmp_path_factory.mktemp("downloads"))
 
 
 @pytest.fixture(scope="session")

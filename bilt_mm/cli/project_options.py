@@ -64,7 +64,7 @@ def add_project_arguments(parser: argparse.ArgumentParser) -> None:
 def given_options(args: argparse.Namespace, kind: Any) -> dict[str, Any]:
     """The flags that were given, of those that the dataclass ``kind`` has."""
     values = {field.name: getattr(args, field.name, None) for field in fields(kind)}
-    values["rename"] = args.rename and dict(args.rename)
+    values["rename"] = values.get("rename") and dict(args.rename)
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -49,7 +49,14 @@ class FittedHead(NamedTuple):
 
 
 def fit_head(
-    tree: Hierarchy, features: Tensor, nodes: Tensor, scenes: Tensor, may_score: Tensor, balance: bool = False
+    tree: Hierarchy,
+    features: Tensor,
+    nodes: Tensor,
+    scenes: Tensor,
+    may_score: Tensor,
+    balance: bool = False,
+    is_fair: Tensor | None = None,
+    is_random: Tensor | None = None,
 ) -> FittedHead:
     """Cross-validate, choose whether unlabelled photos help, fit the temperature, and fit on everything.
 
@@ -60,13 +67,18 @@ def fit_head(
         scenes: Shape (N,): a number for each photo's scene.
         may_score: Shape (N,): False for a photo that has trained the backbone.
         balance: Let rare classes count as much as common ones.
+        is_fair: Shape (N,): False for a photo whose score helps with the choices, but would mislead a calibration.
+        is_random: Shape (N,): whether it was drawn by lot from a heap. If its class has no photo in another fold, it
+            then counts as a mistake, for it stands for the heap's classes that have no label yet.
     """
     is_labelled, folds = nodes != tree.root, folds_of(scenes, nodes)
     neighbours = nearest(directions(features), _NEIGHBOURS) if (nodes >= tree.num_classes).any() else None
     rows = (may_score & is_labelled).nonzero()[:, 0]
-    rows = rows[:: 1 + len(rows) // MOST_SCORED]
+    is_fair = is_labelled if is_fair is None else is_fair
+    rows = torch.cat([own[:: 1 + len(own) // MOST_SCORED] for own in (rows[is_fair[rows]], rows[~is_fair[rows]])])
     tried = [is_labelled] if is_labelled.all() else [is_labelled, torch.ones_like(is_labelled)]
-    trials = [_held_out(tree, features, nodes, neighbours, is_used, folds, rows) for is_used in tried]
+    is_random = torch.zeros_like(is_labelled) if is_random is None else is_random
+    trials = [_held_out(tree, features, nodes, neighbours, is_used, folds, rows, is_random) for is_used in tried]
     hits = [int((logits.argmax(dim=1) == nodes[scored]).sum()) for scored, logits, _ in trials]
     best = int(hits[-1] > hits[0])
     rows, logits, similarities = trials[best]
@@ -75,8 +87,24 @@ def fit_head(
     head = fit_on_any_labels(tree, features, nodes, neighbours, tried[best])
     shift = torch.zeros_like(head.sizes) if balance else (head.sizes.clamp(min=1) / head.sizes.max().clamp(min=1)).log()
     temperature = _temperature(logits, shift, lies_under(tree, nodes[rows]), weights)
+    if not (kept := is_fair[rows]).all():
+        rows, logits, similarities = rows[kept], logits[kept], similarities[kept]
+        weights = scene_weights(scenes[rows], margins_of(tree, logits, nodes[rows]))
     scores = (logits / temperature + shift).where(logits > NEVER, NEVER)
     return FittedHead(head.tempered(temperature, shift), rows, scores, similarities, weights, bool(best))
+
+
+def gain_from(
+    tree: Hierarchy, features: Tensor, nodes: Tensor, scenes: Tensor, fitted: FittedHead, is_new: Tensor
+) -> float:
+    """By how much some labels raise the share of right best leaves, on the same scored photos and in the same folds."""
+    neighbours, folds = nearest(directions(features), _NEIGHBOURS), folds_of(scenes, nodes)
+    rows, hits = fitted.rows[nodes[fitted.rows] < tree.num_classes], []
+    for own in (nodes.masked_fill(is_new, tree.root), nodes):
+        is_used = (own != tree.root) | fitted.uses_unlabelled
+        scored, logits, _ = _held_out(tree, features, own, neighbours, is_used, folds, rows, torch.ones_like(is_new))
+        hits.append(int((logits.argmax(dim=1) == nodes[scored]).sum()))
+    return (hits[1] - hits[0]) / max(1, len(rows))
 
 
 def margins_of(tree: Hierarchy, logits: Tensor, nodes: Tensor) -> Tensor:
@@ -100,6 +128,7 @@ def _held_out(
     is_used: Tensor,
     folds: Tensor,
     rows: Tensor,
+    is_random: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Those of ``rows`` that can be scored, their logits and their similarities."""
     logits, similarities = (torch.full((len(rows), tree.num_classes), NEVER) for _ in range(2))
@@ -109,7 +138,7 @@ def _held_out(
             logits[own], similarities[own] = head.logits(features[rows[own]]), head.similarities(features[rows[own]])
     is_learnt = logits > NEVER
     # A head that knows a single class is right without having told anything apart.
-    kept = (is_learnt & lies_under(tree, nodes[rows])).any(dim=1) & (is_learnt.sum(dim=1) > 1)
+    kept = ((is_learnt & lies_under(tree, nodes[rows])).any(dim=1) | is_random[rows]) & (is_learnt.sum(dim=1) > 1)
     return rows[kept], logits[kept], similarities[kept]
 
 

@@ -1,13 +1,15 @@
 """Finding the frames of one scene, and saying how much less they tell than as many independent photos."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 from torch import Tensor
 from torch.nn import functional as F
 
-from bilt_mm.features.neighbours import nearest
+from bilt_mm.features.neighbours import directions, nearest
 from bilt_mm.features.partial_labels import agree
 from bilt_mm.hierarchy import Hierarchy
 
@@ -16,6 +18,7 @@ _NEIGHBOURS = 10
 _RIDGE, _LEAST_RIDGE = 1500, 0.3
 # As shares of the usual distance within a class: what is near among independent photos, and among bursts.
 _NEAR, _NEAR_IN_BURSTS = 0.55, 0.67
+_LEAST_USUAL = 0.4
 _BURST_SECONDS = 10
 # More photos than this in one second show a clock that has stopped.
 _MOST_AT_ONCE = 30
@@ -27,7 +30,8 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
 
     Two photos whose labels agree are linked if they were taken within ten seconds in one folder, or if they are much
     nearer than two photos of a class usually are. The features are whitened first, so that what a class has in common
-    counts for less than a background or a pose.
+    counts for less than a background or a pose. A photo without a label goes with the labelled one that the fewest
+    links lead to, or it would join scenes of different classes.
 
     Args:
         tree: The tree.
@@ -41,7 +45,9 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
     points = _whitened(features)
     others, distances = nearest(points, _NEIGHBOURS)
     rows = torch.arange(len(nodes))[:, None].expand_as(others)
-    relative = (distances / _usual_distance(tree, points, nodes)).where(agree(tree, nodes[rows], nodes[others]), 9)
+    relative = (distances / _usual_distance(tree, features, points, nodes)).where(
+        agree(tree, nodes[rows], nodes[others]), 9
+    )
     # Where most photos have a near one, those that are a little further off are frames of the same scenes.
     bursts = float((relative.amin(dim=1) < _NEAR).float().mean())
     is_near = relative < np.interp(bursts, (0.25, 0.6), (_NEAR, _NEAR_IN_BURSTS))
@@ -50,9 +56,18 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
         [_taken_together(own, times) for own in (folders, folders * tree.num_nodes + nodes.numpy())], dim=1
     )
     timed = timed[:, agree(tree, *nodes[timed])]
-    pairs = torch.cat([torch.stack([rows[is_near], others[is_near]]), timed], dim=1).numpy()
-    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs.astype(np.int32))), shape=(len(nodes),) * 2)
-    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
+    pairs = torch.cat([torch.stack([rows[is_near], others[is_near]]), timed], dim=1)
+
+    if 0 < len(labelled := np.flatnonzero(nodes != tree.root)) < len(nodes):
+        sources = dijkstra(_graph(pairs, len(nodes)), False, labelled, True, unweighted=True, min_only=True)[2]
+        guesses = nodes[np.where(sources < 0, np.arange(len(nodes)), sources)]
+        pairs = pairs[:, agree(tree, *guesses[pairs])]
+    return _chains(pairs, len(nodes))
+
+
+def bursts_of(folders: np.ndarray, times: np.ndarray, seconds: float = _BURST_SECONDS) -> Tensor:
+    """The same by the clock alone: photos of one folder that follow each other within so many ``seconds``."""
+    return _chains(_taken_together(folders, times, seconds), len(times))
 
 
 def scene_weights(scenes: Tensor, values: Tensor) -> Tensor:
@@ -71,6 +86,14 @@ def scene_weights(scenes: Tensor, values: Tensor) -> Tensor:
     return (1 / (1 + (sizes[inverse] - 1) * correlation)).float()
 
 
+def _graph(pairs: Tensor, size: int) -> coo_array:
+    return coo_array((np.ones(pairs.shape[1]), tuple(pairs.numpy().astype(np.int32))), shape=(size, size))
+
+
+def _chains(pairs: Tensor, size: int) -> Tensor:
+    return torch.from_numpy(connected_components(_graph(pairs, size), directed=False)[1]).long()
+
+
 def _whitened(features: Tensor) -> Tensor:
     centred = features - features.mean(dim=0)
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
@@ -78,9 +101,19 @@ def _whitened(features: Tensor) -> Tensor:
     return F.normalize(centred @ (axes / (variances.clamp(min=0) + ridge).sqrt()), dim=1)
 
 
-def _usual_distance(tree: Hierarchy, points: Tensor, nodes: Tensor) -> Tensor:
-    """What 60% of random pairs with the same label stay within; pairs of a class, if there are enough such."""
+def _usual_distance(tree: Hierarchy, features: Tensor, points: Tensor, nodes: Tensor) -> Tensor:
+    """What 60% of random pairs with the same label stay within; pairs of a class, if there are enough such.
+
+    Photos without a label are sorted by which of some random ones they resemble. That may split a long burst, whose
+    frames are far nearer than a class's photos, so their distance has a floor.
+    """
     random, firsts, seconds = torch.Generator().manual_seed(0), [], []
+    if len(rows := (nodes == tree.root).nonzero()[:, 0]):
+        looks = directions(features)[rows]
+        centres = looks[torch.randperm(len(rows), generator=random)[: math.isqrt(len(rows))]]
+        nodes = nodes.index_put(
+            (rows,), tree.root + torch.cat([(part @ centres.T).argmax(dim=1) for part in looks.split(4096)])
+        )
     for _ in range(1 + 2000 // len(nodes)):
         order = torch.randperm(len(nodes), generator=random)
         order = order[nodes[order].argsort(stable=True)]
@@ -89,16 +122,17 @@ def _usual_distance(tree: Hierarchy, points: Tensor, nodes: Tensor) -> Tensor:
         seconds.append(order[1:][is_pair])
     first, second = torch.cat(firsts), torch.cat(seconds)
     distances, is_named = 1 - (points[first] * points[second]).sum(dim=1), nodes[first] < tree.num_classes
+    distances = distances.where(nodes[first] < tree.root, distances.clamp(min=_LEAST_USUAL))
     distances = distances[is_named] if 10 * is_named.sum() > len(first) else distances
     return distances.quantile(0.6).clamp(min=1e-3) if len(distances) else torch.tensor(1.0)
 
 
-def _taken_together(folders: np.ndarray, times: np.ndarray) -> Tensor:
+def _taken_together(folders: np.ndarray, times: np.ndarray, seconds: float = _BURST_SECONDS) -> Tensor:
     """Shape (2, M): the pairs of photos that follow each other within a burst's time."""
     _, inverse, counts = np.unique(
         np.stack([folders, np.nan_to_num(times)]), axis=1, return_inverse=True, return_counts=True
     )
     rows = np.flatnonzero(~np.isnan(times) & (counts[inverse.ravel()] <= _MOST_AT_ONCE))
     rows = rows[np.lexsort([times[rows], folders[rows]])]
-    is_pair = (np.diff(folders[rows]) == 0) & (np.diff(times[rows]) <= _BURST_SECONDS)
+    is_pair = (np.diff(folders[rows]) == 0) & (np.diff(times[rows]) <= seconds)
     return torch.from_numpy(np.stack([rows[:-1][is_pair], rows[1:][is_pair]]))

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from bilt_mm.calibration import SelectivePostProcessor
-from bilt_mm.features.folds import margins_of
+from bilt_mm.features.folds import gain_from, margins_of
 from bilt_mm.fit.feature_model import FeatureModel
 from bilt_mm.functional.fallback_scores import is_correct, specificities
+from bilt_mm.photos.manifest import BULK
+from bilt_mm.photos.saved_labels import rounds_of
 
 # With fewer mistakes there is little to gain, and fewer held-out photos than this could calibrate next to nothing.
 _ROOM, _ENOUGH_HELD_OUT = 0.08, 100
 _MORE_PHOTOS = (1.5, 2, 3, 5, 10)
 # Of the answers: the share more that must name a class, for a remedy to be worth naming.
 _CLEAR_GAIN = 0.1
+_ENOUGH_SCENES = 3
 
 
 class Marks(NamedTuple):
@@ -54,6 +57,30 @@ def figures_of(model: FeatureModel) -> dict[str, Any]:
         named = post.named_share()
         enough = named + _CLEAR_GAIN
         figures |= {"named": named, "more": _more_photos(post, enough), "suspects": _suspects(model, post, enough)}
+    if any(origin.picked for origin in model.pictures.origins):
+        figures |= {"round": _last_round(model), "unmeasured": []}
+    return figures
+
+
+def _last_round(model: FeatureModel) -> dict[str, Any]:
+    """What the labels of a review's last page bought, and the classes that have few."""
+    tree, nodes, origins = model.project.tree, model.nodes, model.pictures.origins
+    is_labelled, rounds = nodes != tree.root, torch.from_numpy(rounds_of(model.pictures))
+    is_new = (rounds == rounds.max()) & torch.tensor([not origin.is_checked for origin in origins])
+    is_single = is_labelled & torch.tensor([origin.picked != BULK for origin in origins])
+    earlier = nodes[is_labelled & ~is_new & (nodes < tree.num_classes)].unique()
+    scenes = torch.stack([nodes, model.scenes])[:, is_labelled].unique(dim=1)[0].bincount(minlength=tree.num_nodes)
+    order = scenes[: tree.num_classes].argsort(stable=True).tolist()
+    figures = {
+        "number": int(rounds.max()),
+        "labels": int(is_new.sum()),
+        "classes": tree.num_classes - len(earlier),
+        "few": [[tree.names[leaf], int(scenes[leaf])] for leaf in order if scenes[leaf] < _ENOUGH_SCENES],
+        "lacking": model.project.taxonomy.num_classes - tree.num_classes,
+        "labels_per_fair_one": int(is_single.sum()) / max(1, len(model.held_out)),
+    }
+    if len(earlier) > 1 and len(model.held_out) and is_new.any():
+        figures["gain"] = gain_from(tree, model.features, nodes, model.scenes, model.fitted, is_new)
     return figures
 
 

@@ -21,7 +21,7 @@ from bilt_mm.features.folds import FittedHead, fit_head, margins_of
 from bilt_mm.features.scenes import scene_weights
 from bilt_mm.fit.scene_split import learnt_rows, scenes_of
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
-from bilt_mm.photos.manifest import Manifest
+from bilt_mm.photos.manifest import RANDOM, Manifest
 from bilt_mm.photos.splitting import group_ids
 from bilt_mm.photos.unseen_classes import placed_labels
 from bilt_mm.stored_state import versioned
@@ -54,7 +54,10 @@ class FeatureModel:
 
     Attributes:
         rows: The Manifest's rows that it is fitted on.
-        features: Theirs.
+        pictures: Those rows.
+        nodes: Their labels, with the root for none.
+        scenes: Their scenes.
+        features: Their features.
         fitted: The head, and the scores of its folds.
         held_out: Those scores, as outputs.
         post: The calibration.
@@ -64,15 +67,14 @@ class FeatureModel:
         self.project, self._network = project, FeatureNetwork(project.cfg, weights)
         self._tuned = np.zeros(0, np.int64) if weights is None else weights.tuning_images
         tree = project.tree
-        self.rows, self._nodes = learnt_rows(project.manifest, tree)
-        self._pictures = pictures = project.manifest[self.rows]
+        self.rows, self.nodes = learnt_rows(project.manifest, tree)
+        self.pictures = pictures = project.manifest[self.rows]
         scenes = group_ids(pictures.groups)
         self._may_score = torch.from_numpy(~np.isin(scenes, scenes[np.isin(pictures.ids, self._tuned)]))
         self.head = MODELS.build({**project.cfg.model.head, "hierarchy": tree}).eval()
         self.features = self._network.features(pictures)
-        self.fitted: FittedHead = fit_head(
-            tree, self.features, self._nodes, torch.from_numpy(scenes), self._may_score, bool(self.head.balance)
-        )
+        self.scenes = torch.from_numpy(scenes)
+        self.fitted = self.head_on(np.arange(len(pictures)), self.nodes)
         self.head.take(self.fitted.head)
 
         scored = self.fitted.rows
@@ -80,7 +82,7 @@ class FeatureModel:
             tree,
             self.fitted.logits(),
             files=pictures.files[scored.numpy()].tolist(),
-            labels=self._nodes[scored],
+            labels=self.nodes[scored],
             unseen=[None] * len(scored),
             weights=self.fitted.weights,
         )
@@ -88,20 +90,30 @@ class FeatureModel:
         parts = [self.held_out]
         if self.post.unseen:
             parts += [
-                pretended_unseen(self.fitted, self.held_out, self._nodes[~self._may_score]),
+                pretended_unseen(self.fitted, self.held_out, self.nodes[~self._may_score]),
                 self.outputs(project.manifest.rows("calibration")),
             ]
         self.post.fit_summaries(self.post.summary_of(Outputs.joined(parts)))
 
+    def head_on(self, rows: np.ndarray, nodes: Tensor) -> FittedHead:
+        """Fitted on some of its photos, of which all have the labels ``nodes``."""
+        origins = self.pictures.origins[rows]
+        is_fair, is_random = torch.tensor([(origin.is_fair, origin.picked == RANDOM) for origin in origins]).T
+        columns = self.features, nodes, self.scenes, self._may_score
+        features, nodes, scenes, may_score = (column[rows] for column in columns)
+        return fit_head(
+            self.project.tree, features, nodes, scenes, may_score, bool(self.head.balance), is_fair, is_random
+        )
+
     @cached_property
     def class_sizes(self) -> Tensor:
         """The number of photos that are labelled with each leaf."""
-        return self._nodes.bincount(minlength=self.project.tree.num_nodes)[: self.project.tree.num_classes]
+        return self.nodes.bincount(minlength=self.project.tree.num_nodes)[: self.project.tree.num_classes]
 
     @property
     def unlabelled(self) -> int:
         """The number of photos without a label that it has learnt from."""
-        return int((self._nodes == self.project.tree.root).sum()) * self.fitted.uses_unlabelled
+        return int((self.nodes == self.project.tree.root).sum()) * self.fitted.uses_unlabelled
 
     @torch.no_grad()
     def outputs(self, rows: np.ndarray) -> Outputs:
@@ -120,7 +132,7 @@ class FeatureModel:
     def checkpoint(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         """An ordinary calibrated one, which keeps ``figures``."""
         tree, classifier = self.project.tree, self._with(self.head)
-        ids = self._pictures.ids[(self._nodes != tree.root).numpy()]
+        ids = self.pictures.ids[(self.nodes != tree.root).numpy()]
         content = self._content(
             classifier, trained=np.union1d(ids, self._tuned), calibrated=np.setdiff1d(ids, self._tuned)
         )
@@ -133,12 +145,10 @@ class FeatureModel:
 
     def start_of_fine_tuning(self) -> dict[str, Any]:
         """A checkpoint whose head has not seen the held-out scenes, of which it would tell the backbone."""
-        rows = np.flatnonzero(self._pictures.splits != "val")
-        pictures, head = self._pictures[rows], copy.deepcopy(self.head)
-        scenes, features = torch.from_numpy(group_ids(pictures.groups)), self.features[rows]
-        fitted = fit_head(
-            self.project.tree, features, self._nodes[rows], scenes, self._may_score[rows], bool(head.balance)
-        ).head
+        fitted, head = (
+            self.head_on(np.flatnonzero(self.pictures.splits != "val"), self.nodes).head,
+            copy.deepcopy(self.head),
+        )
         # Label smoothing asks for some probability for every class.
         head.take(fitted._replace(weight=_START * fitted.weight, bias=_START * fitted.bias.where(fitted.sizes > 0, 0)))
         return self._content(self._with(head), trained=self._tuned)

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ from bilt_mm.fit.scene_split import with_scenes, with_scenes_of
 from bilt_mm.fit.stages import METRICS, MODEL, REPORT, RUN, fit_in_stages
 from bilt_mm.fit.training import train_calibrate_test
 from bilt_mm.messages import counted, shell_words, tell, warn
+from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import SPLITS, Manifest, shortest_path
+from bilt_mm.photos.saved_labels import saves_of
 from bilt_mm.report.collecting import DATA, prepare_folder
 from bilt_mm.stored_state import upgraded, versioned
 
@@ -130,10 +132,36 @@ def fit(
         return _run(folder, given.get("device"), None)
 
 
-def stored_options(folder: Path) -> dict[str, Any]:
-    """Those that the folder was filled with; none if an earlier release began it."""
-    record = _Record.read(folder)
-    return record.options_for(folder) if record else {}
+def photos_of(model: str | os.PathLike[str] | None) -> PhotoOptions | None:
+    """Where a model's photos and labels are, if it lies in the folder that ``fit`` has filled.
+
+    Folders that have gone are left out. The list of pictures stands in for labels that have, and finds moved photos.
+    """
+    folder = _folder_of(model)
+    if not (folder and (record := _Record.read(folder))):
+        return None
+    stored = record.options_for(folder)
+    options = PhotoOptions(**{field.name: stored[field.name] for field in fields(PhotoOptions)})
+    sources = [source for source in options.sources if any(map(os.path.exists, saves_of(source[0])))]
+    roots = list(filter(os.path.isdir, options.photos))
+    if len(sources) < len(options.labels) or len(roots) < len(options.photos):
+        # The next fit makes the list anew.
+        copy = folder / f"labels-{_digest_of(folder / FILES.pictures)[:8]}.csv"
+        copy_file(folder / FILES.pictures, copy)
+        sources.insert(0, (str(copy), {}))
+    return replace(options, photos=roots).with_sources(sources)
+
+
+def folder_for_next(model: str | None) -> str:
+    """Where the model after this one should go: into its folder, or else into a new one."""
+    if (folder := _folder_of(model)) and (folder / RECORD).exists():
+        return str(folder)
+    return str(unused_path(Path("model"), "_")) if os.path.lexists("model") else "model"
+
+
+def _folder_of(model: str | os.PathLike[str] | None) -> Path | None:
+    path = Path(model or "").expanduser()
+    return path.parent if path.name == MODEL else None
 
 
 def _plan(folder: Path, record: _Record | None, given: dict[str, Any]) -> Plan:
@@ -235,7 +263,7 @@ def _digests(plan: Plan) -> dict[str, str]:
     for split in (*SPLITS, ""):
         own = manifest[manifest.rows(split) if split else manifest.left_out == UNLABELLED]
         digest = hashlib.sha256(bytes([holds_out_classes]))
-        for row in sorted(zip(own.ids.tolist(), own.labels, own.groups, strict=True)):
+        for row in sorted(zip(own.ids.tolist(), own.labels, own.groups, map(str, own.origins), strict=True)):
             digest.update(ascii(row).encode())
         digests[split] = digest.hexdigest()
     return digests

@@ -21,10 +21,9 @@ from bilt_mm.messages import counted, listed
 from bilt_mm.photos import leaks, unseen_classes
 from bilt_mm.photos.class_names import shown
 from bilt_mm.photos.decoding import decode
-from bilt_mm.photos.labelling import NO_LABEL, PhotoOptions, read_photos
+from bilt_mm.photos.labelling import LACKS_LABEL, PhotoOptions, read_photos
 from bilt_mm.photos.manifest import SPLITS, Manifest
 from bilt_mm.photos.splitting import draws, group_ids, with_all_splits
-from bilt_mm.photos.table_labels import BLANK, NO_ROW
 
 TARGET_ACCURACY = 0.95
 HELD_OUT_SHARE = 0.25
@@ -32,6 +31,8 @@ HELD_OUT_SHARE = 0.25
 UNLABELLED = "no label, though the head may learn from its looks"
 # Unlabelled photos cost as much time as labelled ones. As many as those are used, or else this number.
 _UNLABELLED_USED = 1000
+# A review has looked at them already, so more cost little.
+_UNLABELLED_AFTER_REVIEW = 5000
 _PHOTOS_MEASURED, _AMPLE_SIDE = 50, 256
 _GROUPS_SHOWN, _CLASSES_SHOWN = 40, 100
 
@@ -231,9 +232,10 @@ class Plan:
 
 def _with_unlabelled(manifest: Manifest) -> Manifest:
     """With some of the photos that merely lack a label marked as ``UNLABELLED``, and given their ids."""
-    rows = np.flatnonzero(np.isin(manifest.left_out, [NO_LABEL, NO_ROW, BLANK]) & (manifest.splits != "test"))
+    rows = np.flatnonzero(np.isin(manifest.left_out, LACKS_LABEL) & (manifest.splits != "test"))
     lots = draws(group_ids(map(os.path.basename, manifest.files[rows])), 0)
-    rows = rows[lots.argsort(kind="stable")[: max(_UNLABELLED_USED, int(manifest.is_used.sum()))]]
+    least = _UNLABELLED_AFTER_REVIEW if any(origin.picked for origin in manifest.origins) else _UNLABELLED_USED
+    rows = rows[lots.argsort(kind="stable")[: max(least, int(manifest.is_used.sum()))]]
     found = Manifest.of(manifest.files[rows].tolist()).examined()
     is_new = found.is_used & ~np.isin(found.ids, manifest.ids[manifest.is_used])
     return manifest.updated(rows[is_new], ids=found.ids[is_new], left_out=UNLABELLED)

@@ -1,6 +1,5 @@
 """Giving each photo its scene, and holding whole scenes out of the fine-tuning."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from bilt_mm.features.scenes import find_scenes
 from bilt_mm.fit.planning import HELD_OUT_SHARE, UNLABELLED, Plan
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
-from bilt_mm.photos.exif import read_exif
+from bilt_mm.photos.exif import moments_of
 from bilt_mm.photos.manifest import Manifest, column
 from bilt_mm.photos.splitting import draws, group_ids, held_out_groups
 
@@ -35,9 +34,8 @@ def scenes_of(pictures: Manifest, tree: Hierarchy, nodes: Tensor, features: Tens
         # A copy goes with its original.
         pairs = zip(pictures.groups[pictures.originals], pictures.ids.view(np.uint64), strict=True)
         return column(group or f"picture {number:016x}" for group, number in pairs)
-    folders = np.unique([os.path.dirname(file) for file in pictures.files], return_inverse=True)[1]
-    times = np.array([read_exif(file).time for file in pictures.files])
-    return column(f"scene {number + 1}" for number in find_scenes(tree, features, nodes, folders, times).tolist())
+    scenes = find_scenes(tree, features, nodes, *moments_of(pictures.files))
+    return column(f"scene {number + 1}" for number in scenes.tolist())
 
 
 def with_scenes(plan: Plan, network: FeatureNetwork) -> Plan:
@@ -56,8 +54,10 @@ def with_scenes(plan: Plan, network: FeatureNetwork) -> Plan:
         lots = draws(group_ids(map(tree.path, range(tree.num_classes))), 0).argsort()
         is_held |= np.isin(scenes, scenes[np.isin(nodes, lots[: max(2, round(HELD_OUT_SHARE * len(lots)))])])
     is_spent = np.isin(scenes, scenes[plan.is_spent[rows]])
-    if (lacking := HELD_OUT_SHARE - is_held.mean()) > 0 and (is_free := ~is_held & ~is_spent).any():
-        share = min(0.5, lacking / is_free.mean())
+    # Only a scene with a fair photo can calibrate. Where those are few, they may all be held out.
+    is_fair = np.isin(scenes, scenes[[origin.is_fair for origin in manifest.origins[rows]]])
+    if (lacking := HELD_OUT_SHARE - is_held.mean()) > 0 and (is_free := ~is_held & ~is_spent & is_fair).any():
+        share = min(0.5 if is_fair.all() else 0.9, lacking / is_free.mean())
         is_held[is_free] = held_out_groups(scenes[is_free], nodes[is_free], share, 0)
     is_held &= ~is_spent
     splits = np.where(is_held & ~is_held.all(), "val", "train").astype(object)

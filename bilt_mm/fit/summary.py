@@ -7,34 +7,47 @@ from pathlib import Path
 from typing import Any
 
 from bilt_mm.checkpoints import Checkpoint
-from bilt_mm.fit.fit_folder import stored_options
+from bilt_mm.fit.fit_folder import photos_of
 from bilt_mm.fit.stages import MODEL, REPORT
 from bilt_mm.messages import counted, listed, printable, shell_words
+from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.report.collecting import DATA, PAGE
 
 _ADVICE_GIVEN, _CLASSES_NAMED = 3, 3
-_RARE_GAP = 10
+_RARE_GAP, _FEW_NAMED = 10, 8
+_TOO_FEW_SCENES = (
+    "no class has named photos of two scenes that are new to the network. Add photos that were taken elsewhere, or on "
+    "another day"
+)
+_TOO_FEW_DRAWN = "too few of the photos that were drawn at random have a class for their label"
 
 
 def summary(folder: Path, metrics: Mapping[str, Any]) -> str:
     """From the folder that ``fit`` has filled, and its metrics."""
     model = Checkpoint.read(folder / MODEL)
+    figures, ending = model.fit_figures, f"The model is {folder / MODEL}"
+    review = _review_command(folder, figures)
     if "lca/accuracy" not in metrics:
-        return (
-            f"The model is {folder / MODEL}. How good it is cannot be measured, for no class has named photos of two "
-            "scenes that are new to the network. Add photos that were taken elsewhere, or on another day."
-        )
-    report, figures = json.loads((folder / REPORT / DATA).read_text(encoding="utf-8")), model.fit_figures
-    lines = [" ".join(_quality(report, metrics, figures))]
-    balances = bool(model.config["model"]["head"].get("balance"))
-    if advice := list(_advice(report, metrics, figures, balances, _review_command(folder)))[:_ADVICE_GIVEN]:
-        lines += ["", "What would help most:", *(f"- {line}" for line in advice)]
-    return "\n".join([*lines, "", f"The model is {folder / MODEL}, and the report is {folder / REPORT / PAGE}."])
+        lines = [f"How good it is cannot be measured, for {_TOO_FEW_DRAWN if 'round' in figures else _TOO_FEW_SCENES}."]
+    else:
+        report = json.loads((folder / REPORT / DATA).read_text(encoding="utf-8"))
+        lines = [" ".join(_quality(report, metrics, figures))]
+        balances = bool(model.config["model"]["head"].get("balance"))
+        if advice := list(_advice(report, metrics, figures, balances, review))[:_ADVICE_GIVEN]:
+            lines += ["", "What would help most:", *(f"- {line}" for line in advice)]
+        ending += f", and the report is {folder / REPORT / PAGE}"
+    if "round" not in figures:
+        return "\n".join([*lines, "", f"{ending}."])
+    tuning = ["When you have labelled enough, --fine-tune may make it better."] * (
+        figures["has_room"] and not figures["fine_tuning"]
+    )
+    return "\n".join([*lines, "", *_round(figures), *tuning, "", f"{ending}.", f"For the next round, run: {review}"])
 
 
 def _quality(report: Mapping[str, Any], metrics: Mapping[str, Any], figures: Mapping[str, Any]) -> Iterator[str]:
     images, share = report["levels"][-1]["images"], metrics["lca/accuracy"] / 100
     photos = "photos, each judged without its scene" if report["run"].get("out_of_fold") else "test photos"
+    photos = photos.replace("photos,", "photos that were not picked for being hard,") if "round" in figures else photos
     margin = 100 * _margin(share, report.get("worth", images))
     yield f"The best class is right for {share:.0%} of {images:,} {photos}, give or take {margin:.1f} points."
     if images < report["images"]:
@@ -69,8 +82,10 @@ def _advice(
             f"they are wrong, it could name a class for {suspects['named']:.0%} in place of {figures['named']:.0%}."
         )
     if more := figures.get("more"):
+        each = figures["round"]["labels_per_fair_one"] if "round" in figures else 1
+        kind = "labels from the next rounds" if "round" in figures else "photos, each of a new scene"
         yield (
-            f"About {10 * math.ceil(more['photos'] / 10):,} more photos, each of a new scene. They would let it name a "
+            f"About {10 * math.ceil(each * more['photos'] / 10):,} more {kind}. They would let it name a "
             f"class for {more['named']:.0%} in place of {figures['named']:.0%}."
         )
     if unmeasured := figures.get("unmeasured"):
@@ -88,23 +103,35 @@ def _advice(
         yield f"More varied photos of {named}."
 
 
-def _review_command(folder: Path) -> str:
+def _round(figures: Mapping[str, Any]) -> Iterator[str]:
+    """What a review's last page bought."""
+    if not (last := figures.get("round")):
+        return
+    classes = counted(last["classes"], "class", "classes")
+    bought = f"Round {last['number']} added {counted(last['labels'], 'label')} and {classes}."
+    if "gain" in last:
+        points = round(100 * last["gain"])
+        change = f"{counted(abs(points), 'point')} {'more' if points > 0 else 'less'} often" if points else "as often"
+        bought += f" With them, the best class is right {change} on the same photos."
+    yield bought
+    if few := last["few"]:
+        named = listed((f"{name} ({scenes})" for name, scenes in few), _FEW_NAMED)
+        yield f"These classes most need more labels, having so few scenes: {named}."
+        if any(scenes == 1 for _, scenes in few):
+            yield "A class of one scene counts as a mistake above, so the model is better than it can show yet."
+    if last["lacking"]:
+        yield f"The model lacks {counted(last['lacking'], 'class', 'classes')} of the tree, for want of a label."
+
+
+def _review_command(folder: Path, figures: Mapping[str, Any]) -> str:
     """For the same photos and labels."""
-    options = stored_options(folder)
-    words = ["bilt-mm", "review", *options.get("photos", ())]
-    words += [word for file in options.get("labels", ()) for word in ("--labels", file)]
-    words += [word for old, new in options.get("rename", {}).items() for word in ("--rename", f"{old}={new}")]
-    for name in ("tree", "group_by", "label_options", "tree_options"):
-        if (value := options.get(name)) not in (None, {}):
-            values = (
-                [f"{key}={_typed(item)}" for key, item in value.items()] if isinstance(value, dict) else [str(value)]
-            )
-            words += [f"--{name.replace('_', '-')}", *values]
-    return shell_words([*words, "--out", "review"])
-
-
-def _typed(value: Any) -> str:
-    return f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
+    options = photos_of(folder / MODEL) or PhotoOptions(["PHOTOS"])
+    if last := figures.get("round"):
+        words = PhotoOptions(options.photos).as_words()
+        return shell_words(
+            ["bilt-mm", "review", *words, "--model", str(folder / MODEL), "--out", f"round{last['number'] + 1}"]
+        )
+    return shell_words(["bilt-mm", "review", *options.as_words(), "--out", "review"])
 
 
 def _margin(share: float, photos: float) -> float:

@@ -82,6 +82,24 @@ def tree_of(labels: Collection[Label], aliases: Aliases, level_names: Sequence[s
     return Hierarchy.from_paths(paths, aliases=known, level_names=level_names if len(level_names) > 1 else None)
 
 
+def extended(tree: Hierarchy, labels: Collection[Label]) -> Hierarchy:
+    """With those of the labels that it lacks, after its own classes."""
+    paths = list(map(tree.path, range(tree.root)))
+    if not (new := sorted(set(labels).difference(paths))):
+        return tree
+    aliases = {paths[node]: names for node, names in tree.aliases.items() if node != tree.root}
+    return Hierarchy.from_paths([*paths[: tree.num_classes], *new], aliases=aliases, level_names=tree.level_names)
+
+
+def with_new(labels: Collection[Label], tree: Hierarchy) -> tuple[Hierarchy, dict[Label, Label]]:
+    """The tree with classes that were made elsewhere, and the path of each: its own, unless the tree has its name."""
+    paths = {}
+    for label in labels:
+        fits = next(filter(None, candidates(tree, [label, label[-1]])), [])
+        paths[label] = tree.path(fits[0]) if len(fits) == 1 else label
+    return extended(tree, paths.values()) if paths else tree, paths
+
+
 def matched(
     labels: Collection[Label], tree: Hierarchy, aliases: Aliases | None = None, are_paths: bool = False
 ) -> dict[Label, Label]:
@@ -172,8 +190,12 @@ def shown(label: Label) -> str:
 
 def rename_offer(old: str, new: str) -> str:
     """The option that renames a class."""
-    pair = f"{old}={new}"
-    return shell_words([f"--rename={pair}"] if old.startswith("-") else ["--rename", pair])
+    return shell_words(rename_words(old, new))
+
+
+def rename_words(old: str, new: str) -> list[str]:
+    """The same, before it is quoted."""
+    return [f"--rename={old}={new}"] if old.startswith("-") else ["--rename", f"{old}={new}"]
 
 
 def _keys(label: Label, aliases: Sequence[str], is_path: bool) -> Iterable[Label | str]:

@@ -52,6 +52,8 @@ _PREMULTIPLIED_ALPHA, _PLAIN_ALPHA = 1, 2
 
 Picture = Image.Image | np.ndarray
 """An array has shape (H, W, C) and any type of number. Its channels are grey or RGB, and perhaps alpha."""
+Box = tuple[float, float, float, float]
+"""Left, top, width and height, as shares of the upright picture."""
 
 
 def decode(

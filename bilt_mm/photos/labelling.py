@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,19 @@ from bilt_mm.hierarchy.spec import read_spec
 from bilt_mm.messages import listed, shell_words
 from bilt_mm.photos import class_folders, class_names
 from bilt_mm.photos.class_folders import BY_FOLDER
+from bilt_mm.photos.corrections import corrected
 from bilt_mm.photos.label_exports import PACKAGE
 from bilt_mm.photos.listing import FolderPath, common_start, describe_others
 from bilt_mm.photos.manifest import Label, Manifest
 from bilt_mm.photos.picture_index import Folder, PictureIndex
-from bilt_mm.photos.table_labels import BLANK, NO_ROW, PREDICTED, LabelFile, LabelTable, read_label_table
+from bilt_mm.photos.saved_labels import require_saved, saves_of
+from bilt_mm.photos.table_labels import BLANK, NO_ROW, LabelFile, LabelTable, read_label_table
 
 NO_LABEL, BESIDE_SPLITS = "in no class folder", "beside the folders of the splits"
+LACKS_LABEL = (NO_LABEL, NO_ROW, BLANK)
+"""Why a picture may be left out although nothing is wrong with it."""
+Source = tuple[str, Mapping[str, Any]]
+"""One of ``--labels``, with those of ``--label-options`` that are for it."""
 _INATURALIST_FOLDER = re.compile(r"\d{5}(_[^_]*){6}_.+")
 
 
@@ -39,6 +45,36 @@ class PhotoOptions:
     group_by: str | int | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def sources(self) -> list[Source]:
+        """An option that starts with ``2:`` is for the second of ``--labels`` alone."""
+        scopes = {f"{number}:" for number, path in enumerate(self.labels, start=1) if not _is_class_folders(path)}
+        given = sorted(self.label_options.items(), key=lambda pair: ":" in pair[0])
+
+        def options(scope: str) -> dict[str, Any]:
+            own = (
+                pair for pair in given if pair[0].startswith(scope) or pair[0][: pair[0].find(":") + 1] not in scopes
+            )
+            return {key.removeprefix(scope): value for key, value in own} if scope in scopes else {}
+
+        return [(path, options(f"{number}:")) for number, path in enumerate(self.labels, start=1)]
+
+    def with_sources(self, sources: Sequence[Source]) -> "PhotoOptions":
+        """With these as its labels."""
+        options = {f"{at}:{key}": value for at, (_, own) in enumerate(sources, start=1) for key, value in own.items()}
+        return replace(self, labels=[path for path, _ in sources], label_options=options)
+
+    def as_words(self) -> list[str]:
+        """As they are typed."""
+        words = [os.path.join(".", root) if root.startswith("-") else root for root in map(os.fspath, self.photos)]
+        words += [word for file in self.labels for word in ("--labels", file)]
+        words += [word for old, new in self.rename.items() for word in class_names.rename_words(old, new)]
+        for name in ("tree", "group_by", "label_options", "tree_options"):
+            if (value := getattr(self, name)) not in (None, {}):
+                pairs = isinstance(value, Mapping) and [f"{key}={_typed(item)}" for key, item in value.items()]
+                words += [f"--{name.replace('_', '-')}", *(pairs or [str(value)])]
+        return words
+
 
 @dataclass
 class LabelledPhotos:
@@ -48,37 +84,57 @@ class LabelledPhotos:
         manifest: Every picture, in the user's own split if it has one. Its labels are paths in the taxonomy.
         taxonomy: The user's whole tree, or else the one that the training labels span.
         notes: How the files were read, in lines.
+        sources: Those that a page's file must be given with, since they are the user's own or say more than is here.
     """
 
     manifest: Manifest
     taxonomy: Hierarchy
     notes: list[str]
+    sources: list[Source]
 
 
 class NoLabelsError(InputError):
-    """No picture has a label."""
+    """No picture has a label. ``notes`` says how the files were read."""
+
+    def __init__(self, message: str, notes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.notes = list(notes)
 
 
-def read_photos(options: PhotoOptions, allow_unseen: bool = False) -> LabelledPhotos:
+def read_photos(
+    options: PhotoOptions,
+    allow_unseen: bool = False,
+    known: Hierarchy | None = None,
+    heaps: Collection[str] | None = None,
+) -> LabelledPhotos:
     """Find the pictures, label them, match the labels to the tree, and read each labelled picture for its id.
 
-    With ``allow_unseen``, a label that the taxonomy lacks stays as it is.
+    Args:
+        options: The user's.
+        allow_unseen: A label that the taxonomy lacks stays as it is.
+        known: A tree that serves if the options have none. It grows by the labels that it lacks.
+        heaps: For a review: those of the user's folders whose subfolders are no classes. Nor then are those of a
+            folder in which the tree knows no name.
     """
     pictures, taxonomy = PictureIndex(options.photos), None
     notes: list[str] = []
     if options.tree and os.path.realpath(options.tree) not in map(os.path.realpath, options.labels):
-        taxonomy = _read_tree(options.tree, options, notes)
-    tables = _read_tables(options, pictures, taxonomy)
+        taxonomy = read_tree(options.tree, options, notes)
+    tables = _read_tables(options, pictures, taxonomy or known)
+    pages = (table.saved.tree for table in reversed(tables) if table.saved)
+    known = known or next(filter(None, pages), None)
     notes += [line for table in tables for line in (*table.reading, *table.describe_strays())]
 
     manifest, parts = _split_by_folders(pictures)
     by_folders = _parts_labelled_by_folders(options, parts, tables)
+    if heaps is not None:
+        by_folders = [part for part in by_folders if not _is_heap(part, heaps, options, taxonomy or known, notes)]
     manifest = manifest.updated(np.flatnonzero(manifest.is_used), left_out=NO_ROW)
-    if taxonomy is None and not tables and (folder := _folder_to_read_as_tree(options, parts)):
-        taxonomy = _read_tree(str(folder), options, notes)
+    if taxonomy is None and not tables and (folder := _folder_to_read_as_tree(options, by_folders)):
+        taxonomy = read_tree(str(folder), options, notes)
     manifest, sources = _labelled_by_folders(manifest, by_folders, options, taxonomy, notes)
     for table in tables:
-        manifest = _corrected(manifest, table, options.rename)
+        manifest = corrected(manifest, table, options.rename, notes)
     if not manifest.is_used.any():
         found = "no class folders" if len(manifest) else "no pictures"
         if len(manifest) and len(pictures.roots) > 1:
@@ -86,16 +142,26 @@ def read_photos(options: PhotoOptions, allow_unseen: bool = False) -> LabelledPh
         raise NoLabelsError(
             f"{listed(map(str, pictures.roots))} has {found}. Sort the pictures into a folder for each class; or give "
             "a table with a row for each, as --labels FILE; or, if their names start with their class, give a --tree "
-            "that lists the classes. Boxes for a detector are not read."
+            "that lists the classes. To label them, run `bilt-mm review` on them.",
+            notes,
         )
     manifest = _grouped(manifest, options.group_by, pictures, parts, tables)
-    manifest, taxonomy = _in_taxonomy(manifest, taxonomy, sources, tables, options, allow_unseen, notes)
+    manifest, taxonomy = _in_taxonomy(manifest, taxonomy, known, sources, tables, options, allow_unseen, notes)
     if pictures.others:
         notes.append(describe_others(pictures.others))
-    return LabelledPhotos(manifest.examined(), taxonomy, notes)
+    sorted_roots = {part.root for part, labels in zip(by_folders, sources, strict=True) if labels}
+    sorted_roots -= {part.root for part in parts if part not in by_folders}
+    replaced = {table.path for table in tables if table.saved and table.saved.is_from_page and not table.strays}
+    own: list[Source] = [(str(root), {}) for root in pictures.roots if root in sorted_roots]
+    own += [
+        source
+        for source in options.sources
+        if not (_is_class_folders(source[0]) or {Path(file).expanduser() for file in saves_of(source[0])} <= replaced)
+    ]
+    return LabelledPhotos(manifest.examined(), taxonomy, notes, own)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Part:
     """The folders of one split under one of the user's folders, each with its path below that split's."""
 
@@ -104,11 +170,16 @@ class _Part:
     folders: list[tuple[Folder, FolderPath]] = field(default_factory=list)
 
 
-def _read_tree(file: str, options: PhotoOptions, notes: list[str]) -> Hierarchy:
+def read_tree(file: str, options: PhotoOptions, notes: list[str]) -> Hierarchy:
+    """With the options for its reader. How it was read is added to ``notes``."""
     spec = {"file": file, **options.tree_options} if options.tree_options else file
     tree, reading = read_spec(spec, "--tree-options")
     notes += reading.splitlines()
     return tree
+
+
+def _typed(value: Any) -> str:
+    return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
 
 
 def _is_class_folders(path: str) -> bool:
@@ -116,15 +187,18 @@ def _is_class_folders(path: str) -> bool:
 
 
 def _read_tables(options: PhotoOptions, pictures: PictureIndex, tree: Hierarchy | None) -> list[LabelTable]:
-    """An option that starts with ``2:`` is for the second of ``--labels`` alone."""
-    paths = {f"{number}:": path for number, path in enumerate(options.labels, start=1) if not _is_class_folders(path)}
+    paths = [
+        (f"{number}:", file, own)
+        for number, (path, own) in enumerate(options.sources, start=1)
+        if not _is_class_folders(path)
+        for file in saves_of(path)
+    ]
     group_by = None if options.group_by in BY_FOLDER else options.group_by
     if not paths and (options.label_options or group_by is not None):
         raise InputError("Columns belong to a table: give --labels FILE, or group with --group-by folder.")
-    splits, tables = class_folders.paired_splits(Path(path).stem for path in paths.values()), []
-    for scope, path in paths.items():
-        given = sorted(options.label_options.items(), key=lambda pair: ":" in pair[0])
-        own = {key.removeprefix(scope): value for key, value in given if key.startswith(scope) or key[:2] not in paths}
+    splits, tables = class_folders.paired_splits(Path(path).stem for _, path, _ in paths), []
+    for scope, path, own in paths:
+        require_saved(path)
         file = LabelFile(path, own, "--label-options", scope if len(paths) > 1 else "")
         table = read_label_table(file, pictures, tree, group_by)
         split = splits.get(Path(path).stem)
@@ -168,6 +242,19 @@ def _parts_labelled_by_folders(options: PhotoOptions, parts: list[_Part], tables
         )
 
     return [part for part in parts if part.root.resolve() in given or not has_rows(part)]
+
+
+def _is_heap(
+    part: _Part, heaps: Collection[str], options: PhotoOptions, tree: Hierarchy | None, notes: list[str]
+) -> bool:
+    if (root := os.path.realpath(part.root)) in map(os.path.realpath, [*heaps, *options.labels]):
+        return root not in map(os.path.realpath, options.labels)
+    names = list({name for _, path in part.folders for name in class_names.renamed_label(path, options.rename)})
+    if tree is None or not names or any(candidates(tree, names)):
+        return False
+    offer = shell_words(["--labels", str(part.root)])
+    notes.append(f"The tree has none of the folders in {part.root}, so they are no classes. If they are, give {offer}")
+    return True
 
 
 def _folder_to_read_as_tree(options: PhotoOptions, parts: list[_Part]) -> Path | None:
@@ -222,19 +309,6 @@ def _span(rows: slice) -> range:
     return range(rows.start, rows.stop)
 
 
-def _corrected(manifest: Manifest, table: LabelTable, rename: Mapping[str, str]) -> Manifest:
-    """With what a table says. Where it has no label, split or group for a picture, the earlier one stays."""
-    new = table.manifest.relabelled(
-        {label: class_names.renamed_label(label, rename) for label in set(table.manifest.labels)}
-    )
-    new = new.updated(new.is_used & ~new.labels.astype(bool), left_out=BLANK)
-    says_little = (table.manifest.left_out == BLANK) | (new.left_out == PREDICTED)
-    rows = (new.left_out != NO_ROW) & ~(says_little & manifest.is_used)
-    manifest = manifest.updated(rows, labels=new.labels[rows], left_out=new.left_out[rows])
-    manifest = manifest.updated(new.splits != "", splits=new.splits[new.splits != ""])
-    return manifest.updated(new.groups != "", groups=new.groups[new.groups != ""])
-
-
 def _grouped(
     manifest: Manifest, group_by: str | int | None, pictures: PictureIndex, parts: list[_Part], tables: list[LabelTable]
 ) -> Manifest:
@@ -273,6 +347,7 @@ def _grouped(
 def _in_taxonomy(
     manifest: Manifest,
     taxonomy: Hierarchy | None,
+    known: Hierarchy | None,
     folder_labels: list[set[Label]],
     tables: list[LabelTable],
     options: PhotoOptions,
@@ -285,11 +360,18 @@ def _in_taxonomy(
     is_given = taxonomy is not None
     if taxonomy is None and len(tables) == 1 and not (any(folder_labels) or options.rename):
         taxonomy = tables[0].tree
-    exact = {}
+    exact: dict[Label, Label] = {}
     if taxonomy is not None:
-        of_folders = counts.keys() & set().union(*folder_labels)
-        exact = class_names.matched(counts.keys() - of_folders, taxonomy, aliases)
-        exact |= class_names.matched(of_folders, taxonomy, are_paths=True)
+        pairs = zip(manifest.labels, manifest.origins, strict=True)
+        taxonomy, exact = class_names.with_new({label for label, origin in pairs if label and origin.is_new}, taxonomy)
+    if tree := taxonomy or known:
+        whole = counts.keys() & set().union(*folder_labels, *(table.manifest.labels for table in tables if table.saved))
+        found = class_names.matched(counts.keys() - whole, tree, aliases)
+        found |= class_names.matched(whole, tree, are_paths=True)
+        # Such a tree may end in a group, as long as none of its classes had a name.
+        exact = {
+            label: path for label, path in found.items() if taxonomy or path != label[: len(path)] or path == label
+        } | exact
     usual = class_names.usual_spellings(counts, folder_labels) | exact
     if respelt := {
         f"{old!r} as {new!r}"
@@ -305,10 +387,12 @@ def _in_taxonomy(
         training = manifest[(manifest.splits == "") | (manifest.splits == "train")].label_counts()
         if not training:
             raise InputError("No labelled picture is in the split 'train'.")
-        class_names.refuse_slips(training, options.rename.values())
+        class_names.refuse_slips(training, {*options.rename.values(), *(known.names if known else ())})
         level_names = max((table.level_names for table in tables), key=len, default=[])
         class_names.refuse_two_places(training, level_names)
-        taxonomy = class_names.tree_of(training, aliases, level_names)
+        taxonomy = (
+            class_names.extended(known, training) if known else class_names.tree_of(training, aliases, level_names)
+        )
 
     labels = manifest.label_counts()
     paths = class_names.matched(labels, taxonomy, aliases, are_paths=True)

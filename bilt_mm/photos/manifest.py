@@ -9,8 +9,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.messages import counted, escaped
+from bilt_mm.photos.decoding import Box
 from bilt_mm.photos.survey import survey
 from bilt_mm.stored_state import upgraded, versioned
 from bilt_mm.tables import TextFile, cell, write_csv
@@ -25,10 +27,45 @@ from bilt_mm.tables import TextFile, cell, write_csv
 Label = tuple[str, ...]
 """Names from coarse to fine. It is empty where a picture has no label."""
 SPLITS = ("train", "val", "calibration", "test")
-HEADINGS = ("file", "label", "group", "split", "left_out", "id")
+HEADINGS = ("file", "label", "group", "split", "left_out", "id", "origin", "box")
+RANDOM, CHOSEN, BULK = "random", "chosen", "bulk"
 # What reading a table would drop or change: an apostrophe that leads, spaces at the ends, and the mark of an escape.
 _FRAGILE = re.compile(r"^['\s]|\s$|%(?=[0-9A-Fa-f]{2})")
 _FILES_TRIED, _FILES_NAMED = 100, 5
+_ORIGIN = re.compile(rf"round (\d+)(?: ({RANDOM}|{CHOSEN}|{BULK}))?( new)?( checked)?")
+
+
+class Origin(NamedTuple):
+    """How a label came about. A table has it as ``round 2 random``, or as nothing for the user's own.
+
+    Attributes:
+        round: That of the review's page on which it was given.
+        picked: Why it was asked for: at ``RANDOM``, ``CHOSEN`` for teaching much, or in ``BULK`` with others.
+        is_new: Whether its class was made on a page, and so may be added to the tree.
+        is_checked: Whether it was doubted, and a person has looked again.
+    """
+
+    round: int = 0
+    picked: str = ""
+    is_new: bool = False
+    is_checked: bool = False
+
+    @classmethod
+    @functools.cache
+    def of(cls, text: str) -> Origin:
+        """The inverse of ``str``."""
+        if not (found := _ORIGIN.fullmatch(text.lower() or "round 0")):
+            raise ValueError(text)
+        return cls(int(found[1]), found[2] or "", bool(found[3]), bool(found[4]))
+
+    @property
+    def is_fair(self) -> bool:
+        """Whether its picture is as hard as any, and its label a person's own: only such can calibrate or test."""
+        return self.picked in ("", RANDOM)
+
+    def __str__(self) -> str:
+        words = f"round {self.round}", self.picked, "new" * self.is_new, "checked" * self.is_checked
+        return " ".join(filter(None, words)) if self.round else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +81,8 @@ class Manifest:
         groups: Its camera, site or specimen; empty if it has none.
         splits: One of ``SPLITS``; empty if it has none yet, or is left out.
         left_out: Why it is not used; empty if it is. What follows a colon is the detail.
+        origins: Each label's ``Origin``.
+        boxes: The ``Box`` to which each picture is cut; None for the whole. A picture has a row for each box.
     """
 
     files: np.ndarray
@@ -52,11 +91,13 @@ class Manifest:
     groups: np.ndarray
     splits: np.ndarray
     left_out: np.ndarray
+    origins: np.ndarray
+    boxes: np.ndarray
 
     @classmethod
     def of(cls, files: Sequence[str], **columns: Iterable[Any]) -> Manifest:
         """Of these files. The columns that are not given are empty."""
-        blanks: dict[str, Any] = dict(labels=(), groups="", splits="", left_out="")
+        blanks: dict[str, Any] = dict(labels=(), groups="", splits="", left_out="", origins=Origin(), boxes=None)
         filled = {name: column(columns.get(name, [blank] * len(files))) for name, blank in blanks.items()}
         return cls(column(files), np.zeros(len(files), np.int64), **filled)
 
@@ -137,20 +178,21 @@ class Manifest:
     def write(self, path: Path) -> None:
         """As a CSV file, whose paths start at its own folder. Its last headings hold its version and that folder."""
         home = os.path.realpath(path.parent)
+        write_csv(path, chain([header_of(saved_in=encoded(home))], self.cells(home)))
+
+    def cells(self, home: str) -> Iterator[Sequence[str]]:
+        """Each row under ``HEADINGS``, with paths that start at the folder ``home``."""
         files = _in_other_folders(self.files, lambda folder: _from_home(os.path.realpath(folder), home))
-        facts = [f"{key}={value}" for key, value in versioned("pictures", saved_in=_encoded(home)).items()]
-        text_cell = functools.cache(_encoded)
-        path_cell = functools.cache(lambda label: label_cell(tuple(map(_encoded, label))))
-
-        def rows() -> Iterator[Sequence[str]]:
-            yield [*HEADINGS, *facts]
-            columns = files, self.labels, self.groups, self.splits, self.left_out, self.ids.view(np.uint64)
-            for file, label, group, split, left_out, content in zip(*columns, strict=True):
-                # Without its prefix, a spreadsheet would take some ids for numbers, and round them.
-                content_cell = f"0x{content:016x}" if content else ""
-                yield _encoded(file), path_cell(label), text_cell(group), split, text_cell(left_out), content_cell
-
-        write_csv(path, rows())
+        text_cell, path_cell, origin_cell = (
+            functools.cache(encoded),
+            functools.cache(encoded_label),
+            functools.cache(str),
+        )
+        columns = self.labels, self.groups, self.splits, self.left_out, self.ids.view(np.uint64), self.origins
+        for file, label, group, split, left_out, content, origin, box in zip(files, *columns, self.boxes, strict=True):
+            # Without its prefix, a spreadsheet would take some ids for numbers, and round them.
+            ending = f"0x{content:016x}" if content else "", origin_cell(origin), box_cell(box)
+            yield encoded(file), path_cell(label), text_cell(group), split, text_cell(left_out), *ending
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Manifest:
@@ -158,13 +200,12 @@ class Manifest:
         table = TextFile(path)
         rows = table.rows()
         _, header = next(rows, (0, ()))
-        facts = dict(heading.split("=", 1) for heading in header if "=" in heading)
-        if header[: len(HEADINGS)] != HEADINGS or not facts.get("format_version", "").isdecimal():
+        if header[: len(HEADINGS)] != HEADINGS or not (facts := facts_in(header)):
             raise table.error("This is no list of pictures as `bilt-mm fit` and `bilt-mm init` write it.")
-        saved_in = decoded(upgraded("pictures", {**facts, "format_version": int(facts["format_version"])})["saved_in"])
 
         shared = functools.cache(decoded)
-        readers: list[Callable[[str], Any]] = [decoded, functools.cache(_label_in), shared, shared, shared, _id_of]
+        readers: list[Callable[[str], Any]] = [decoded, functools.cache(label_in), shared, shared, shared, id_in]
+        readers += [Origin.of, box_in]
         columns: list[list[Any]] = [[] for _ in HEADINGS]
         for line, row in rows:
             if cell(row, HEADINGS.index("split")) not in ("", *SPLITS):
@@ -173,15 +214,17 @@ class Manifest:
                 for at, (values, reader) in enumerate(zip(columns, readers, strict=True)):
                     values.append(reader(cell(row, at)))
             except ValueError:
-                raise table.error("The id is damaged. Empty its cell.", line) from None
-        files, labels, groups, splits, left_out, ids = columns
+                raise table.error("The id, the origin or the box is damaged. Empty its cell.", line) from None
+        files, labels, groups, splits, left_out, ids, origins, boxes = columns
 
         home = os.path.realpath(table.path.parent)
         if not any(os.path.exists(os.path.join(home, file)) for file in files[:: 1 + len(files) // _FILES_TRIED]):
-            home = saved_in
+            home = decoded(facts["saved_in"])
         files = list(_in_other_folders(files, lambda folder: shortest_path(os.path.join(home, folder))))
-        manifest = cls.of(files, labels=labels, groups=groups, splits=splits, left_out=left_out)
-        return replace(manifest, ids=np.array(ids, np.uint64).view(np.int64))
+        manifest = cls.of(
+            files, labels=labels, groups=groups, splits=splits, left_out=left_out, origins=origins, boxes=boxes
+        )
+        return replace(manifest, ids=np.array(ids, np.int64))
 
 
 def column(values: Iterable[Any]) -> np.ndarray:
@@ -192,6 +235,37 @@ def column(values: Iterable[Any]) -> np.ndarray:
 def label_cell(label: Label) -> str:
     """As a table has it: ``Fruit > Apple``. A ``>`` within a name is written ``%3E``."""
     return " > ".join(name.replace(">", "%3E") for name in label)
+
+
+def encoded_label(label: Label) -> str:
+    """The same, for a table of ours."""
+    return label_cell(tuple(map(encoded, label)))
+
+
+def box_cell(box: Box | None) -> str:
+    """As a table has it: its four numbers, parted by spaces."""
+    return " ".join(f"{number:g}" for number in box or ())
+
+
+def box_in(text: str) -> Box | None:
+    """The inverse."""
+    if not text:
+        return None
+    left, top, width, height = map(float, text.split())
+    return left, top, width, height
+
+
+def header_of(**facts: str) -> list[str]:
+    """``HEADINGS``, followed by the format's version and by ``facts`` about the table."""
+    return [*HEADINGS, *(f"{key}={value}" for key, value in versioned("pictures", **facts).items())]
+
+
+def facts_in(header: Sequence[str]) -> dict[str, str]:
+    """The inverse. They are none if the table is not ours."""
+    facts = {key.lower(): value for key, mark, value in (heading.partition("=") for heading in header) if mark}
+    if not (facts.get("format_version", "").isdecimal() and "saved_in" in facts):
+        return {}
+    return upgraded("pictures", {**facts, "format_version": int(facts["format_version"])})
 
 
 def decoded(text: str) -> str:
@@ -205,7 +279,7 @@ def shortest_path(path: str) -> str:
     return "" if path == here else path.removeprefix(os.path.join(here, ""))
 
 
-def _encoded(text: str) -> str:
+def encoded(text: str) -> str:
     """With ``%XX`` for each byte that would not come back from a table, as in an address on the web."""
     text = _FRAGILE.sub(lambda found: quote(found[0]), text)
     is_composed = unicodedata.is_normalized("NFC", text)
@@ -217,12 +291,16 @@ def _encoded(text: str) -> str:
     )
 
 
-def _label_in(text: str) -> Label:
-    return tuple(decoded(name.strip()) for name in text.split(">")) if text else ()
+def label_in(text: str) -> Label:
+    """The inverse of :func:`encoded_label`."""
+    return tuple(decoded(name.strip()) for name in text.split(">") if name.strip())
 
 
-def _id_of(text: str) -> int:
-    return int(text or "0", 16) % 2**64
+def id_in(text: str) -> int:
+    """An id's cell as an int64; 0 if it is empty."""
+    if text and not re.fullmatch("0x[0-9a-f]{16}", text.lower()):
+        raise ValueError(text)
+    return (int(text or "0", 16) + 2**63) % 2**64 - 2**63
 
 
 def _from_home(folder: str, home: str) -> str:

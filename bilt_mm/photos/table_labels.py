@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from bilt_mm.errors import InputError
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.messages import counted, listed
+from bilt_mm.messages import counted, escaped, listed
 from bilt_mm.photos.label_cells import labels_of, missing_marks
 from bilt_mm.photos.label_columns import BY_MACHINE, Column, LabelColumns, split_of
 from bilt_mm.photos.label_exports import JSON_SUFFIXES, PACKAGE, Export, read_export
-from bilt_mm.photos.manifest import HEADINGS, Label, Manifest, decoded
+from bilt_mm.photos.manifest import Label, Manifest
 from bilt_mm.photos.picture_index import Fit, PictureIndex
+from bilt_mm.photos.saved_labels import DROPPED, SavedLabels
 from bilt_mm.tables import Options, Row, TextFile, cell, is_error_value, options_text
 
 MAX_ROWS = 20_000_000
@@ -35,6 +36,7 @@ class LabelTable:
     """What one table says about the pictures.
 
     Attributes:
+        path: Its file.
         manifest: A row for each picture of the index. Those that the table does not label are left out.
         aliases: Other names of some labels.
         level_names: The headings of the ranks.
@@ -42,8 +44,10 @@ class LabelTable:
         has_groups: Whether it has the column to group by.
         reading: How it was read, in lines.
         strays: The names in the rows that have no picture.
+        saved: What more is known of it, if it is one of ours.
     """
 
+    path: Path
     manifest: Manifest
     aliases: dict[Label, list[str]]
     level_names: list[str]
@@ -51,6 +55,7 @@ class LabelTable:
     has_groups: bool
     reading: list[str]
     strays: list[str]
+    saved: SavedLabels | None = None
 
     def describe_strays(self) -> list[str]:
         """A line on the rows without a picture, if there are any."""
@@ -140,6 +145,8 @@ def read_label_table(
     else:
         if file.is_workbook and file.sheet is None:
             file.choose_sheet(pictures)
+        if saved := SavedLabels.of(file, file.options.get("delimiter")):
+            return _saved_table(saved, file.options.get("delimiter"), pictures, group_by)
         export, rows = Export(f"the table in its sheet {file.sheet!r}" if file.sheet else "a table", ()), _rows(file)
     sample, options = dict(islice(rows, _SAMPLED_ROWS)), {**export.options, **file.options}
     if not sample:
@@ -152,7 +159,9 @@ def read_label_table(
     manifest = _assigned(Manifest.of(pictures.files), found, labels, columns.split is not None)
     level_names = [] if columns.is_one_hot else list(map(columns.heading, columns.labels))
     reading = [f"{file.path} was read as {export.kind}", *columns.describe()]
-    table = LabelTable(manifest, aliases, level_names, export.tree, columns.group is not None, reading, strays)
+    table = LabelTable(
+        file.path, manifest, aliases, level_names, export.tree, columns.group is not None, reading, strays
+    )
     if not manifest.is_used.any() and PREDICTED in manifest.left_out:
         problem = "A machine gave all its labels for these pictures, and a model would learn its mistakes. Check them."
         raise file.ambiguity(f"{problem} Or do you trust them?", [{"predicted": True}])
@@ -160,6 +169,28 @@ def read_label_table(
         lines = [*reading[1:], *table.describe_strays(), *manifest.describe_left_out()]
         raise file.error("\n".join(["It labels none of the pictures.", *lines]))
     return table
+
+
+def _saved_table(
+    saved: SavedLabels, delimiter: str | None, pictures: PictureIndex, group_by: Column | None
+) -> LabelTable:
+    found, strays = saved.placed(list(saved.rows(group_by, delimiter)), pictures)
+    manifest = Manifest.of(pictures.files).updated(slice(None), left_out=NO_ROW)
+    for at, row in found.items():
+        manifest.left_out[at] = "" if row.label else DROPPED if row.is_dropped else BLANK
+        manifest.labels[at], manifest.splits[at], manifest.origins[at] = row.label, row.split, row.origin
+        manifest.groups[at] = "" if group_by is None else row.group
+    if not found or (strays and not manifest.is_used.any()):
+        example = f", such as {escaped(strays[0].file)}" if strays else ""
+        raise saved.file.error(
+            f"Its labels are for other photos{example}. A photo is known by its content, and not by its name."
+        )
+    if saved.is_from_page:
+        saved.require_all_classes(strays, manifest)
+    kind = "the labels from a review's page" if saved.is_from_page else "a list of pictures"
+    reading = [f"{saved.file.path} was read as {kind}"]
+    names = [row.file for row in strays]
+    return LabelTable(saved.file.path, manifest, {}, [], None, group_by is not None, reading, names, saved)
 
 
 def _rows(file: LabelFile) -> Iterator[tuple[int, Row]]:
@@ -171,10 +202,7 @@ def _rows(file: LabelFile) -> Iterator[tuple[int, Row]]:
             parts = _FILE_THEN_LABEL.fullmatch(text)
             yield line, tuple(filter(None, parts.groups())) if parts else (text,)
         return
-    is_manifest = False
-    for line, row in rows:
-        is_manifest = is_manifest or row[: len(HEADINGS)] == HEADINGS
-        yield line, (decoded(row[0]), *row[1 : len(HEADINGS)]) if is_manifest else row
+    yield from rows
 
 
 def _find_pictures(

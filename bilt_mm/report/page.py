@@ -20,9 +20,9 @@ _LONGEST_NAME = 120
 
 
 def templates(package: str) -> jinja2.Environment:
-    """Those in a package's ``templates`` folder. They escape all text."""
+    """Those in a package's ``templates`` folder, and the report's theme. They escape all text."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(own) for own in (package, "bilt_mm.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

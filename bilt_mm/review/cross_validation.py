@@ -1,4 +1,4 @@
-"""Predictions for labelled pictures from classifiers that did not train on them."""
+"""Judging pictures by classifiers that are fitted on the spot, each without the picture that it judges."""
 
 from collections.abc import Iterator
 
@@ -6,31 +6,57 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bilt_mm.engine.feature_pass import FeatureNetwork
-from bilt_mm.features.folds import FOLDS, folds_of
+from bilt_mm.features.discriminant import with_height
+from bilt_mm.features.folds import FOLDS, fit_head, folds_of
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.messages import tell
-from bilt_mm.models.backbones.timm_features import describe_licence, usable_size
+from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.splitting import group_ids
+from bilt_mm.photos.unseen_classes import tree_with_pictures
 from bilt_mm.review.priorities import Priorities, priorities_of, tell_unranked
 
+_UNLABELLED_USED, _ROWS_AT_ONCE = 5000, 4096
 _BATCH_SIZE, _LEAST_STEPS, _LEAST_PASSES = 128, 300, 3
 _RATE, _DECAY, _SMOOTHING = 2e-3, 0.05, 0.1
 
 
-def by_cross_validation(manifest: Manifest, tree: Hierarchy, backbone: str, image_size: int) -> Priorities:
-    """Over the labelled pictures themselves, on a frozen network's features."""
-    tell(describe_licence(backbone))
-    features = FeatureNetwork.of_timm(backbone, usable_size(backbone, image_size)).features(manifest)
-    labels, is_grouped = torch.from_numpy(manifest.nodes(tree)), any(manifest.groups)
+def by_cross_validation(manifest: Manifest, taxonomy: Hierarchy, features: Tensor) -> tuple[Tensor, Priorities]:
+    """The labelled pictures that can be judged, and their priorities."""
+    tree, labels, leaves = _labelled_part(manifest, taxonomy)
+    rows = (labels != tree.root).nonzero()[:, 0]
+    own = manifest[rows.numpy()]
+    is_grouped = any(own.groups)
     # A copy goes with its original's group.
-    units = group_ids(manifest.groups)[manifest.originals] if is_grouped else manifest.ids
-    chunks = held_out_probabilities(features, labels, folds_of(torch.as_tensor(units), labels), tree.num_classes)
-    priorities = priorities_of(manifest, tree, ((rows, probabilities, None) for rows, probabilities in chunks))
-    alone = "their class has no picture in another group" if is_grouped else "each is alone in its class"
-    tell_unranked(int(priorities.scores.isinf().sum()), alone)
-    return priorities
+    units = group_ids(own.groups)[own.originals] if is_grouped else own.ids
+    folds = folds_of(torch.as_tensor(units), labels[rows])
+    chunks = held_out_probabilities(features[rows], labels[rows], folds, tree.num_classes)
+    judged, priorities = priorities_of(tree, labels, ((rows[at], shares.log(), None) for at, shares in chunks), leaves)
+    if len(rows) == len(manifest):
+        alone = "their class has no picture in another group" if is_grouped else "each is alone in its class"
+        tell_unranked(len(rows) - len(judged), alone)
+    return judged, priorities
+
+
+def by_new_head(manifest: Manifest, taxonomy: Hierarchy, features: Tensor, scenes: Tensor) -> tuple[Tensor, Priorities]:
+    """The pictures without a label, and their priorities under the head that ``fit`` would make."""
+    tree, labels, leaves = _labelled_part(manifest, taxonomy)
+    is_labelled = labels != tree.root
+    rows = (~is_labelled).nonzero()[:, 0]
+    used = is_labelled.index_fill(0, rows[:: 1 + len(rows) // _UNLABELLED_USED], True)
+    head = fit_head(tree, features[used], labels[used], scenes[used], is_labelled[used]).head
+    chunks = (
+        (own, with_height(head.logits(features[own]), head.similarities(features[own])), None)
+        for own in rows.split(_ROWS_AT_ONCE)
+    )
+    return priorities_of(tree, labels, chunks, leaves)
+
+
+def _labelled_part(manifest: Manifest, taxonomy: Hierarchy) -> tuple[Hierarchy, Tensor, Tensor]:
+    """The tree of the labels; each picture's node there, or else the root; and each leaf's node in the taxonomy."""
+    tree = tree_with_pictures(manifest[manifest.labels.astype(bool)], taxonomy)
+    labels = torch.from_numpy(manifest.nodes(tree))
+    leaves = Manifest.of(tree.classes, labels=map(tree.path, range(tree.num_classes))).nodes(taxonomy)
+    return tree, labels.where(labels != NO_NODE, tree.root), torch.from_numpy(leaves)
 
 
 def held_out_probabilities(

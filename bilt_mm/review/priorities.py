@@ -1,21 +1,20 @@
 """How much each picture deserves a look, from a model's probabilities."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from bilt_mm.errors import InputError
 from bilt_mm.functional.distance import distance_product
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.messages import counted, tell
-from bilt_mm.photos.manifest import Manifest
 
 SUGGESTED = 3
 _TINY = 1e-30
 Chunk = tuple[Tensor, Tensor, Tensor | None]
-"""Rows (n,), their probabilities (n, K), and any probabilities of an unseen class (n,)."""
+"""Rows (n,), their logits (n, K), and any probabilities of an unseen class (n,)."""
 
 
 class Priorities(NamedTuple):
@@ -23,49 +22,69 @@ class Priorities(NamedTuple):
 
     Attributes:
         scores: Shape (N,): the higher, the sooner it should be seen; −inf if it cannot be ranked.
-        leaves: Shape (N, S): the likeliest leaves.
+        leaves: Shape (N, S): the likeliest leaves, and −1 where there are fewer.
         probabilities: Theirs.
         own: Shape (N,): the probability of the label, or else that of an unseen class; NaN if there is neither.
+        heights: Shape (N,): the logsumexp of the logits, which is low for an unfamiliar picture.
     """
 
     scores: Tensor
     leaves: Tensor
     probabilities: Tensor
     own: Tensor
+    heights: Tensor
 
     @classmethod
-    def joined(cls, parts: Iterable["Priorities"]) -> "Priorities":
-        """One after another."""
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
-
-    def spread(self, rows: Tensor, total: int) -> "Priorities":
-        """These as ``rows`` among ``total`` pictures, whose others cannot be ranked."""
-        blanks = zip(self, (-torch.inf, 0, 0, torch.nan), strict=True)
-        return Priorities(
-            *(own.new_full((total, *own.shape[1:]), fill).index_copy(0, rows, own) for own, fill in blanks)
+    def spread(cls, parts: Sequence[tuple[Tensor, "Priorities"]], total: int) -> "Priorities | None":
+        """Those of ``total`` pictures, from those of some rows, of which the later prevail. None if there are none."""
+        if not any(len(rows) for rows, _ in parts):
+            return None
+        blanks = -torch.inf, -1, 0.0, torch.nan, 0.0
+        whole = cls(
+            *(torch.full((total, SUGGESTED)[: own.ndim], fill) for own, fill in zip(parts[0][1], blanks, strict=True))
         )
+        for rows, part in parts:
+            for all_rows, own in zip(whole, part, strict=True):
+                all_rows[rows] = own
+        return whole
 
-    def ranking(self) -> list[int]:
+    @property
+    def is_outvoted(self) -> Tensor:
+        """Shape (N,): for a labelled picture, whether another class is likelier than its label."""
+        return (self.own < self.probabilities[:, 0]) & self.scores.isfinite()
+
+    def ranking(self, among: Tensor | None = None) -> list[int]:
         """The pictures that could be ranked, in order."""
-        return self.scores.argsort(descending=True, stable=True)[: int((self.scores > -torch.inf).sum())].tolist()
-
-    def count_outvoted(self) -> int:
-        """The number of ranked pictures for which another class is likelier than the label."""
-        return int(((self.own < self.probabilities[:, 0]) & self.scores.isfinite()).sum())
+        scores = self.scores if among is None else self.scores.where(among, -torch.inf)
+        return scores.argsort(descending=True, stable=True)[: int((scores > -torch.inf).sum())].tolist()
 
 
-def priorities_of(manifest: Manifest, tree: Hierarchy, chunks: Iterable[Chunk]) -> Priorities:
-    """Those of the labels, or of the answers where there are none. A picture that is in no chunk is not ranked."""
-    labels, is_labelled = torch.from_numpy(manifest.nodes(tree)), any(manifest.labels)
-    parts = [
-        (rows, label_priorities(tree, own, labels[rows]) if is_labelled else answer_priorities(tree, own, unseen))
-        for rows, own, unseen in chunks
-        if len(rows)
-    ]
-    if not parts:
-        raise InputError("No picture can be ranked: it takes a model that knows its class, and did not train on it.")
-    rows, priorities = zip(*parts, strict=True)
-    return Priorities.joined(priorities).spread(torch.cat(rows), len(manifest))
+def priorities_of(
+    tree: Hierarchy, labels: Tensor, chunks: Iterable[Chunk], renumbered: Tensor
+) -> tuple[Tensor, Priorities]:
+    """The rows of the chunks, and the priorities of their labels or, where they have none, of their answers.
+
+    Args:
+        tree: That of the logits.
+        labels: Shape (N,): nodes, with the root for no label.
+        chunks: Some of those N pictures.
+        renumbered: Shape (K,): the number by which each leaf is suggested.
+    """
+    none = torch.zeros(0, dtype=torch.long)
+    rows, parts = [none], [answer_priorities(tree, torch.zeros(0, tree.num_classes))]
+    for own, logits, unseen in chunks:
+        probabilities, has_label = logits.softmax(dim=1), labels[own] != tree.root
+        for mask, part in (
+            (has_label, label_priorities(tree, probabilities[has_label], labels[own[has_label]])),
+            (
+                ~has_label,
+                answer_priorities(tree, probabilities[~has_label], None if unseen is None else unseen[~has_label]),
+            ),
+        ):
+            rows.append(own[mask])
+            parts.append(part._replace(heights=logits[mask].logsumexp(dim=1)))
+    joined = Priorities(*map(torch.cat, zip(*parts, strict=True)))
+    return torch.cat(rows), joined._replace(leaves=renumbered[joined.leaves].where(joined.leaves >= 0, -1))
 
 
 def tell_unranked(count: int, reason: str) -> None:
@@ -86,7 +105,8 @@ def label_priorities(tree: Hierarchy, probabilities: Tensor, labels: Tensor) -> 
     for level, of_leaves in enumerate(tree.level_labels[: tree.num_classes].T):
         distances += (paths[:, level, None] != of_leaves) & (paths[:, level, None] >= 0)
     own, against = (probabilities * (distances == 0)).sum(dim=1), (probabilities * distances).sum(dim=1)
-    return Priorities(against.clamp(min=_TINY).log() - own.clamp(min=_TINY).log(), *_likeliest(probabilities), own)
+    scores = against.clamp(min=_TINY).log() - own.clamp(min=_TINY).log()
+    return Priorities(scores, *_likeliest(probabilities), own, torch.zeros_like(own))
 
 
 def answer_priorities(tree: Hierarchy, probabilities: Tensor, unseen: Tensor | None = None) -> Priorities:
@@ -97,9 +117,10 @@ def answer_priorities(tree: Hierarchy, probabilities: Tensor, unseen: Tensor | N
     leaves, best = _likeliest(probabilities)
     risk = distance_product(probabilities, tree.level_parents).gather(1, leaves[:, :1])[:, 0]
     unseen = torch.full_like(risk, torch.nan) if unseen is None else unseen
-    return Priorities(risk + unseen.nan_to_num(), leaves, best, unseen)
+    return Priorities(risk + unseen.nan_to_num(), leaves, best, unseen, torch.zeros_like(risk))
 
 
 def _likeliest(probabilities: Tensor) -> tuple[Tensor, Tensor]:
     best, leaves = probabilities.topk(min(SUGGESTED, probabilities.shape[1]), dim=1)
-    return leaves, best
+    lacking = 0, SUGGESTED - best.shape[1]
+    return F.pad(leaves, lacking, value=-1), F.pad(best, lacking)

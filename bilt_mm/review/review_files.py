@@ -1,107 +1,145 @@
-"""A review's table and its page."""
+"""A review's folder: its page, its table and its tree."""
 
 import hashlib
+import json
 import math
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+import numpy as np
+import torch
 
 from bilt_mm.files import atomic_path
-from bilt_mm.photos.class_folders import BY_FOLDER
-from bilt_mm.photos.decoding import decode
-from bilt_mm.photos.labelling import PhotoOptions
-from bilt_mm.photos.manifest import label_cell
+from bilt_mm.messages import shell_words
+from bilt_mm.photos.manifest import Label, encoded, encoded_label, header_of, label_cell
+from bilt_mm.photos.saved_labels import DROPPED, page_file_name
 from bilt_mm.report.page import templates
-from bilt_mm.report.thumbnails import encoded
+from bilt_mm.review.cases import Case, examples_of
+from bilt_mm.review.page_pictures import page_pictures
 from bilt_mm.review.reviewing import Review
 from bilt_mm.tables import write_csv
 
-TABLE, PAGE, SAVED = "ranking.csv", "index.html", "labels.csv"
-_SIDE = 300
+TABLE, PAGE, TREE = "ranking.csv", "index.html", "taxonomy.json"
+_KEY = re.compile(rb'<meta name="decisions" content="([0-9a-f]{16})">')
 
 
-def write_review(folder: Path, review: Review, shown: int) -> None:
-    """Write the table of all ranked pictures, and the page of the first ``shown``. Earlier files are kept."""
-    names = _names(review)
-    write_csv(folder / TABLE, _table(review, names), keep_earlier=True)
-    with atomic_path(folder / PAGE, keep_earlier=True) as path:
-        path.write_text(_page(review, names, shown), encoding="utf-8", errors="replace")
+def write_review(folder: Path, review: Review) -> str:
+    """Write the files, and keep earlier ones. Returns the name of the file that the page saves."""
+    key = _key(folder)
+    saved = page_file_name(review.round, key)
+    write_csv(folder / TABLE, _table(review), keep_earlier=True)
+    if review.taxonomy:
+        text = json.dumps(review.taxonomy.to_dict()) + "\n"
+        with atomic_path(folder / TREE, (folder / TREE).exists() and (folder / TREE).read_text() != text) as path:
+            path.write_text(text)
+    page = templates("bilt_mm.review").get_template("page.html.jinja")
+    command = review.command and shell_words(review.command(saved))
+    data = _data(folder, review, key) | dict(key=key, fileName=saved)
+    with (
+        atomic_path(folder / PAGE, keep_earlier=True) as path,
+        path.open("w", encoding="utf-8", errors="replace") as file,
+    ):
+        file.writelines(page.generate(data=data, title=folder.resolve().name, command=command))
+    return saved
 
 
-def fit_command(options: PhotoOptions) -> list[str]:
-    """The command that trains on the labels which the page saves."""
-    command = ["bilt-mm", "fit", *options.photos, "--labels", SAVED]
-    if options.tree and os.path.realpath(options.tree) not in map(os.path.realpath, options.labels):
-        command += ["--tree", options.tree]
-        if options.tree_options:
-            command += ["--tree-options", *(f"{key}={value}" for key, value in options.tree_options.items())]
-    if options.group_by is not None:
-        command += ["--group-by", str(options.group_by) if options.group_by in BY_FOLDER else "group"]
-    return [*command, "--out", "DIR"]
+def _key(folder: Path) -> str:
+    """The name under which a browser keeps the decisions. It stays with the folder, however often the page is made."""
+    with suppress(OSError), (folder / PAGE).open("rb") as file:
+        if found := _KEY.search(file.read(500)):
+            return found[1].decode()
+    return hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
 
 
-def _names(review: Review) -> list[str]:
-    """Each picture's path from the user's folder or, if there are several of those, its whole path."""
-    if len(review.roots) > 1:
-        return [Path(os.path.abspath(file)).as_posix() for file in review.manifest.files]
-    start = os.path.join(review.roots[0], "") if review.roots else ""
-    return [file.removeprefix(start).replace(os.sep, "/") for file in review.manifest.files]
+def _table(review: Review) -> Iterator[list[Any]]:
+    """The pictures without a label, and then those with one."""
+    manifest, priorities, tree = review.found.manifest, review.found.priorities, review.taxonomy
+    roots = review.options.photos if review.options else ()
+    start = os.path.join(Path(roots[0]).expanduser(), "") if len(roots) == 1 else ""
+    names = [file.removeprefix(start).replace(os.sep, "/") for file in manifest.files]
+    is_labelled = manifest.labels.astype(bool)
+    header = ["rank", "file", "doubt", "suggestion", "suggestion_probability"]
+    header += ["label", "label_probability"] * bool(is_labelled.any()) + ["unseen"] * (not is_labelled.all())
+    yield header
+    if priorities is None or tree is None:
+        yield from ([rank, names[case.row]] for rank, case in enumerate(review.cases, start=1))
+        return
+    scores, leaves, probabilities, own, _ = (part.tolist() for part in priorities)
+    order = [row for part in (~is_labelled, is_labelled) for row in priorities.ranking(torch.from_numpy(part))]
+    for rank, at in enumerate(order, start=1):
+        cells = [rank, names[at], scores[at], label_cell(tree.path(leaves[at][0])), probabilities[at][0]]
+        more = {"unseen": "" if math.isnan(own[at]) else own[at]}
+        if is_labelled[at]:
+            more = {"label": label_cell(manifest.labels[at]), "label_probability": own[at]}
+        yield cells + [more.get(heading, "") for heading in header[len(cells) :]]
 
 
-def _table(review: Review, names: list[str]) -> Iterator[list[Any]]:
-    labels, is_labelled = review.manifest.labels, review.is_labelled
-    own_headings = ["label", "label_probability"] if is_labelled else ["unseen"]
-    yield ["rank", "file", "doubt", "suggestion", "suggestion_probability", *own_headings]
-    scores, leaves, probabilities, own = (part.tolist() for part in review.priorities)
-    for rank, at in enumerate(review.priorities.ranking(), start=1):
-        suggestion = label_cell(review.tree.path(leaves[at][0])), probabilities[at][0]
-        last = [label_cell(labels[at]), own[at]] if is_labelled else ["" if math.isnan(own[at]) else own[at]]
-        yield [rank, names[at], scores[at], *suggestion, *last]
+def _data(folder: Path, review: Review, key: str) -> dict[str, Any]:
+    """What the page's script reads."""
+    manifest, tree, options = review.found.manifest, review.taxonomy, review.options
+    suggested = [_suggestions(review, case) for case in review.cases]
+    doubted = {manifest.labels[case.row] for case in review.cases}
+    examples = examples_of(review.found, doubted.union(label for own in suggested for label, _ in own) - {()})
+    large = [case.row for case in review.cases if case.kind != "grid"]
+    small = [row for case in review.cases for row in (case.row, *case.others)] + [
+        *np.concatenate([[], *examples.values()])
+    ]
+    images, originals = page_pictures(folder, manifest, large, list(map(int, small)))
 
-
-def _page(review: Review, names: list[str], shown: int) -> str:
-    manifest, tree, priorities = review.manifest, review.tree, review.priorities
-    labels, ranking = manifest.labels.tolist() if review.is_labelled else [], priorities.ranking()
-    # Leaves first, so that a leaf's number is its place here.
-    numbers = {path: number for number, path in enumerate(dict.fromkeys([*map(tree.path, range(tree.root)), *labels]))}
-    columns = []
-    if any(manifest.splits):
-        columns.append(["split", [split or "train" for split in manifest.splits]])
-    if any(manifest.groups):
-        columns.append(["group", manifest.groups.tolist()])
-    data: dict[str, Any] = dict(
-        names=list(map(label_cell, numbers)),
-        files=names,
-        labels=[numbers[label] for label in labels],
-        columns=columns,
+    paths = list(map(tree.path, range(tree.root))) if tree else []
+    home = os.path.realpath(".")
+    facts = dict(saved_in=encoded(home), page=key)
+    if options:
+        facts["photos"] = encoded_label(tuple(os.path.realpath(os.path.expanduser(root)) for root in options.photos))
+        facts |= {"renamed": encoded_label(tuple(options.rename))} if options.rename else {}
+    if tree:
+        facts["tree"] = encoded(str((folder / TREE).resolve()))
+    priorities = review.found.priorities
+    return dict(
+        header=header_of(**facts),
+        rows=list(manifest.cells(home)),
+        anchors=_anchors(review),
+        round=review.round,
+        dropped=DROPPED,
+        names=list(map(encoded_label, paths)),
+        newNames=[encoded_label(path) for path in paths if any(label[: len(path)] == path for label in review.new)],
+        aliases={encoded_label(tree.path(node)): names for node, names in tree.aliases.items()} if tree else {},
+        levels=tree.level_names if tree else [],
+        examples={encoded_label(label): rows for label, rows in examples.items()},
+        images=images,
+        large=originals,
         cases=[
             dict(
-                row=at,
-                picture=_thumbnail(manifest.files[at]),
-                own=None if priorities.own[at].isnan() else float(priorities.own[at]),
-                suggestions=list(
-                    zip(priorities.leaves[at].tolist(), priorities.probabilities[at].tolist(), strict=True)
-                ),
+                kind=case.kind,
+                row=case.row,
+                picked=case.picked,
+                others=case.others,
+                takesFrames=case.takes_frames,
+                alike=case.alike,
+                own=round(float(priorities.own[case.row]), 3) if priorities and case.kind == "doubt" else None,
+                suggestions=[(encoded_label(label), round(share, 3)) for label, share in own],
             )
-            for at in ranking[:shown]
+            for case, own in zip(review.cases, suggested, strict=True)
         ],
     )
-    # The browser keeps a person's decisions under this name, for these pictures with these labels.
-    ids = manifest.ids.tolist() if review.roots else []
-    data["key"] = hashlib.sha256(ascii((names, ids, labels)).encode()).hexdigest()
-    return templates("bilt_mm.review").get_template("page.html.jinja").render(data=data, ranked=len(ranking))
 
 
-def _thumbnail(file: str) -> str | None:
-    # Saved logits need not name files that are here.
-    if not os.path.isfile(file):
-        return None
-    try:
-        picture = Image.fromarray(decode(Path(file).read_bytes(), least_side=_SIDE))
-    except (OSError, ValueError):
-        return None
-    picture.thumbnail((_SIDE, _SIDE))
-    return encoded(picture, "jpeg")
+def _suggestions(review: Review, case: Case) -> list[tuple[Label, float]]:
+    priorities, tree = review.found.priorities, review.taxonomy
+    if priorities is None or tree is None:
+        return []
+    pairs = zip(priorities.leaves[case.row].tolist(), priorities.probabilities[case.row].tolist(), strict=True)
+    return [(tree.path(node), share) for node, share in pairs if node >= 0][: 1 if case.kind == "grid" else None]
+
+
+def _anchors(review: Review) -> list[int]:
+    """A picture without a label for each folder and split. With no row there, its subfolders would pass for classes."""
+    manifest, first = review.found.manifest, {}
+    roots = [os.path.join(Path(root).expanduser(), "") for root in review.options.photos] if review.options else []
+    for row in np.flatnonzero(~manifest.labels.astype(bool))[::-1].tolist():
+        first[tuple(map(manifest.files[row].startswith, roots)), manifest.splits[row]] = row
+    return list(first.values())

@@ -54,9 +54,9 @@ def test_bursts_are_found_and_independent_photos_stay_apart(scenes, frames):
 
 def test_a_scene_takes_coarse_and_unlabelled_frames_but_no_other_class():
     features, nodes, _ = photos(10, 4)
-    nodes[1], nodes[2], nodes[3] = TREE.parents[0], TREE.root, 3
-    assert found(features, nodes)[:3].unique().numel() == 1
-    nodes[2] = 0
+    nodes[1], nodes[2] = TREE.parents[0], TREE.root
+    assert found(features, nodes)[:4].unique().numel() == 1
+    nodes[2], nodes[3] = 0, 3
     assert (found(features, nodes)[:4] == 0).tolist() == [True, True, True, False]
 
 

@@ -106,4 +106,4 @@ def test_a_row_costs_little_more_than_its_path():
     manifest = Manifest.read("pictures.csv")
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 150 * len(manifest)
+    assert held < 170 * len(manifest)

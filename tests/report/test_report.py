@@ -7,7 +7,6 @@ import base64
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -15,7 +14,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import torch
-from browser import needs_browser, probed
+from browser import chromium, needs_browser, overflow
 from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmpretrain.datasets import BaseDataset
@@ -237,30 +236,18 @@ def test_names_stay_text_and_nothing_is_fetched(calibrated):
     assert links and all(link.startswith(("data:image/", "#")) for link in links)
 
 
-PROBE = """<iframe src="index.html" width="1280" height="800" onload="probe(this.contentDocument)"></iframe>
-<script>
-function probe(page) {
-  const all = (selector) => [...page.querySelectorAll(selector)];
-  const shown = (selector) => all(selector).map((element) => element.checkVisibility());
-  const found = {broken: all("img").filter((image) => !image.naturalWidth).length};
-  found.before = shown(".tabs figure");
-  found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
-  found.names = all(".tree bdi").map((name) => name.innerText);
-  all(".tabs label")[1].click();
-  all(".tree summary")[0].click();
-  found.after = shown(".tabs figure");
-  found.rows = shown(".tree details .row").filter(Boolean).length;
-  document.body.textContent = "FOUND " + encodeURIComponent(JSON.stringify(found));
-}
-</script>"""
-
-
 @needs_browser
-def test_the_page_in_a_browser(calibrated, tmp_path):
-    shutil.copy(calibrated[0], tmp_path)
-    found = probed(tmp_path, PROBE)
-    assert set(AWKWARD) <= set(found.pop("names"))
-    assert found == {"broken": 0, "overflow": 0, "before": [True, False], "after": [False, True], "rows": 1}
+def test_the_page_in_a_browser(calibrated):
+    with chromium() as new_browser:
+        page = new_browser()(calibrated[0])
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth)") and not overflow(page)
+        assert set(AWKWARD) <= set(page.locator(".tree bdi").all_inner_texts())
+        figures = page.locator(".tabs figure").all()
+        assert [figure.is_visible() for figure in figures] == [True, False]
+        page.locator(".tabs label").nth(1).click()
+        page.locator(".tree summary").first.click()
+        assert [figure.is_visible() for figure in figures] == [False, True]
+        assert page.locator(".tree details .row:visible").count() == 1
 
 
 @pytest.mark.parametrize("layout", ["shuffled", "concatenated"])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from browser import needs_browser, probed
+from browser import chromium, needs_browser
 from projects import HUES, PATHS, config, train, write_images, write_tree
 
 from bilt_mm import Hierarchy
@@ -76,59 +76,28 @@ def test_wrong_labels_come_first(mislabelled, capsys):
     assert "Not ranked: 1 picture, since each is alone in its class" in capsys.readouterr().err
 
 
-PROBE = """<iframe src="out/index.html" width="1200" height="800"></iframe><script>
-const frame = document.querySelector("iframe");
-const loaded = () => new Promise((done) => (frame.onload = done));
-const press = (...keys) => keys.forEach((key) => frame.contentDocument.dispatchEvent(
-  new KeyboardEvent("keydown", typeof key === "string" ? { key } : key)));
-function type(text) {
-  press("/");
-  const box = frame.contentDocument.getElementById("search");
-  box.value = text;
-  box.dispatchEvent(new Event("input"));
-}
-async function saved() {
-  let blob;
-  frame.contentWindow.URL.createObjectURL = (made) => (blob = made) && "#";
-  frame.contentWindow.HTMLAnchorElement.prototype.click = () => {};
-  press("s");
-  return blob.text();
-}
-loaded().then(async () => {
-  press("1", "x", "u", "1", "x", "Enter");
-  type("KAL");
-  press("Enter");
-  type("veg>okra");
-  press({ key: "Enter", shiftKey: true });
-  const table = await saved();
-  frame.contentWindow.location.reload();
-  await loaded();
-  const page = frame.contentDocument;
-  await page.images[0].decode();
-  const markup = page.querySelectorAll("b").length;
-  const found = { table, again: await saved(), markup, width: page.images[0].naturalWidth };
-  document.body.textContent = "FOUND " + encodeURIComponent(JSON.stringify(found));
-});
-</script>"""
-
-
 @needs_browser
-def test_a_person_corrects_labels_by_keyboard_and_init_reads_them(mislabelled, tmp_path, capsys):
+def test_a_person_corrects_labels_by_keyboard_and_init_reads_them(mislabelled, capsys):
     first = [row["file"] for row in review(*mislabelled)[:6]]
-    advice = shlex.split(capsys.readouterr().out.rpartition("for: ")[2])
-    assert advice[2:5] == ["photos", "--labels", "labels.csv"]
-    found = probed(tmp_path, PROBE)
-    assert (found["again"], found["markup"], found["width"]) == (found["table"], 0, 32)
+    advice = shlex.split(capsys.readouterr().out.rpartition("run: ")[2])
+    with chromium() as new_browser:
+        page = new_browser()("out/index.html")
+        for key in ("1", "x", "u", "1", "x", "Enter", "/", *"KAL", "Enter", "/", *"veg>okra", "Shift+Enter"):
+            page.keyboard.press(key)
+        with page.expect_download() as download:
+            page.keyboard.press("s")
+        download.value.save_as(saved := download.value.suggested_filename)
+        assert page.locator("b").count() == 0
 
-    Path("labels.csv").write_text(found["table"], encoding="utf-8")
-    manifest = read_photos(PhotoOptions(["photos"], ["labels.csv"]), allow_unseen=True).manifest
-    rows = zip(manifest.files, manifest.splits, manifest.labels, strict=True)
-    read = {file.removeprefix("photos/"): (split, *label) for file, split, label in rows if label}
-    files = (file.relative_to("photos") for file in Path("photos").rglob("*.png"))
+    assert advice[2:7] == ["photos", "--labels", "photos", "--labels", saved]
+    files = [file.relative_to("photos") for file in Path("photos").rglob("*.png")]
     wanted = {file.as_posix(): file.parts[:-1] for file in files if file.as_posix() != first[2]}
     for at, name in {0: "leek", 1: "leek", 4: "kale", 5: "okra"}.items():
         wanted[first[at]] = wanted[first[at]][0], "veg", name
-    assert read == wanted
+    for labels in (["photos", saved], [saved]):
+        manifest = read_photos(PhotoOptions(["photos"], labels)).manifest
+        rows = zip(manifest.files, manifest.splits, manifest.labels, strict=True)
+        assert {file.removeprefix("photos/"): (split, *label) for file, split, label in rows if label} == wanted
 
 
 def test_a_model_judges_only_pictures_that_it_did_not_train_on(tmp_path, capsys):
@@ -143,9 +112,11 @@ def test_a_model_judges_only_pictures_that_it_did_not_train_on(tmp_path, capsys)
     assert "Not ranked: 32 pictures, since they trained this model" in capsys.readouterr().err
 
     write_images(Path("new"), {"monday": HUES["1"], "between": 0.375}, count=3, noise=0)
-    assert main(["review", "new", "--model", model, "--out", "out"]) == 1
-    assert "give --unlabelled" in capsys.readouterr().err
-    rows = review("new", "--model", model, "--unlabelled")
+    rows = review("new", "--model", model)
+    said = capsys.readouterr()
+    assert "The tree has none of the folders in new, so they are no classes" in said.err
+    assert "a new model would lack 1, 2, 10, 3" in said.err and "fit new EARLIER_PHOTOS" in said.out
+    assert review("new", "--model", model, "--unlabelled") == rows
     assert [row["file"].split("/")[0] for row in rows] == ["between"] * 3 + ["monday"] * 3
     assert Path("out/ranking.earlier-1.csv").exists()
 

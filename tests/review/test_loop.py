@@ -1,0 +1,323 @@
+"""Rounds of labelling in a real browser, each followed by the command that is advised."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from browser import chromium, needs_browser, overflow
+from bursts import write_bursts
+from PIL import Image
+from projects import PATHS
+
+from bilt_mm.checkpoints import Checkpoint
+from bilt_mm.cli import main
+from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.photos.manifest import Manifest
+
+pytestmark = needs_browser
+NETWORK = "--backbone", "patches", "--image-size", "32"
+
+
+def write_heap(name, scenes, frames=2, seed=0, paths=PATHS):
+    """A card's worth of pictures in the order of their taking. Returns each one's class."""
+    write_bursts("sorted", scenes, frames, seed, paths)
+    truths = {}
+    for number, file in enumerate(sorted(Path("sorted").rglob("*.jpg"))):
+        target = Path(name, f"camera {PATHS.index(file.parts[1:3])}", f"IMG_{number:04}.jpg")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        truths[file.rename(target).as_posix()] = file.parts[1:3]
+    shutil.rmtree("sorted")
+    return truths
+
+
+@pytest.fixture(autouse=True)
+def truths(tmp_path, monkeypatch, local_weights):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DOWNLOAD_DIR", str(tmp_path / "downloads"))
+    local_weights("patches")
+    Path("species.csv").write_text("family,species\n" + "".join(f"{family},{name}\n" for family, name in PATHS[:3]))
+    return write_heap("heap", scenes=15, paths=PATHS[:3])
+
+
+@pytest.fixture(scope="module")
+def new_browser():
+    with chromium() as start:
+        yield start
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command, and returns the one that it advises. ``run.said`` has its output."""
+
+    def run(*words, status=0):
+        assert main(list(words)) == status, capsys.readouterr().err
+        said = capsys.readouterr()
+        run.said = said.err + said.out
+        return shlex.split(said.out.rpartition("run: bilt-mm ")[2]) if "run: bilt-mm " in said.out else None
+
+    return run
+
+
+@pytest.fixture
+def advice(run):
+    return run("review", "heap", "--tree", "species.csv", *NETWORK, "--shown", "30", "--out", "round1")
+
+
+def shown(page):
+    return page.locator(".file bdi").inner_text()
+
+
+def progress(page):
+    return page.locator("#progress").inner_text()
+
+
+def type_label(page, text, key="Enter"):
+    page.keyboard.press("/")
+    page.fill("#search", text)
+    page.keyboard.press(key)
+
+
+def label(page, truths, count):
+    """Returns the pictures, with their labels."""
+    given = {}
+    for _ in range(count):
+        given[shown(page)] = truths[shown(page)]
+        type_label(page, " > ".join(truths[shown(page)]))
+    return given
+
+
+def save(page):
+    """As a browser does: into the downloads, and under another name if that is taken."""
+    with page.expect_download() as download:
+        page.click("#save")
+    target = Path("downloads", download.value.suggested_filename)
+    copies = len(list(target.parent.glob(f"{target.stem}*")))
+    download.value.save_as(target := target.with_stem(f"{target.stem} ({copies})") if copies else target)
+    return str(target)
+
+
+def labels_in(*files, photos=("heap",)):
+    manifest = read_photos(PhotoOptions(photos, files)).manifest
+    return {file: own for file, own in zip(manifest.files, manifest.labels, strict=True) if own}
+
+
+def learnt():
+    manifest = Manifest.read("model/pictures.csv")
+    return dict(zip(manifest.files[manifest.is_used], manifest.labels[manifest.is_used], strict=True))
+
+
+def test_two_rounds_with_a_new_species_a_coarse_label_and_a_moved_photo(advice, truths, run, new_browser):
+    opened = new_browser()
+    page = opened("round1/index.html")
+    given = label(page, truths, 10)
+    save(page)
+    given |= label(page, truths, 20)
+    assert len({file.removesuffix(".jpg")[:-4] + str(int(file[-8:-4]) // 2) for file in given}) == 30, "One a scene."
+    save(page)
+    assert shlex.split(page.locator("#command").inner_text())[1:] == advice
+    second = run(*advice)
+    assert learnt() == given and "Round 1 added 30 labels and 3 classes" in run.said
+    assert "of 10 photos that were not picked for being hard" in run.said
+
+    truths |= write_heap("autumn", scenes=6, seed=1)
+    moved = Path(old := next(iter(given))).rename("autumn/renamed.jpg").as_posix()
+    given[moved] = given.pop(old)
+    assert second == ["review", "heap", "--model", "model/model.pth", "--out", "round2"]
+    advice = run("review", "autumn", *second[2:], "--shown", "40")
+    page, made = opened("round2/index.html"), False
+    assert progress(page) == "0 pictures decided"
+    while page.locator("#end").is_hidden():
+        file = shown(page)
+        assert file not in given
+        if truths[file] == PATHS[3] and not made:
+            given[file], made = PATHS[3], True
+            type_label(page, f"HIGH > {PATHS[3][1]}", "Shift+Enter")
+            assert page.locator(".suggestion bdi", has_text=PATHS[3][1]).count() == 1
+        elif truths[file][0] == "low" and ("low",) not in given.values():
+            given[file] = ("low",)
+            assert page.locator("button", has_text="Only low").count() == 1
+            page.keyboard.press("f")
+        else:
+            given |= label(page, truths, 1)
+    save(page)
+    run(*advice)
+    assert learnt() == given and ("low",) in given.values()
+    assert Checkpoint.read("model/model.pth").outputs.tree.classes == [name for _, name in PATHS]
+    assert "Round 2 added 40 labels and 1 class. With them, the best class is right" in run.said
+
+    shutil.rmtree("downloads")
+    advice = run("review", "heap", "--model", "model/model.pth", "--out", "round3")
+    page = opened("round3/index.html")
+    given |= label(page, truths, 1)
+    save(page)
+    run(*advice)
+    assert learnt() == given
+
+
+def test_sorted_photos_and_a_new_heap_make_one_model_and_no_class_is_lost_in_silence(run, new_browser):
+    write_bursts("old", scenes=5, frames=1, seed=2)
+    run("fit", "old", *NETWORK, "--out", "model")
+    before, truths = learnt(), write_heap("new", scenes=4, seed=3, paths=PATHS[:2])
+    advice = run("review", "new", "--model", "model/model.pth", "--out", "round1")
+    page = new_browser()("round1/index.html")
+    given = label(page, truths, 6)
+    saved = save(page)
+    run("fit", "new", "--labels", saved, *NETWORK, "--out", "lossy", status=1)
+    assert "so a model would lack them. Give old as PHOTOS too" in run.said
+    Path("old/low/1/2-0_0.jpg").rename("old/low/2/2-0_9.jpg")
+    before["old/low/2/2-0_9.jpg"], _ = PATHS[1], before.pop("old/low/1/2-0_0.jpg")
+    run(*advice)
+    assert learnt() == before | given
+
+
+def test_the_tree_reaches_the_next_page_without_being_named_again(advice, truths, run, new_browser):
+    Path("species.csv").write_text(Path("species.csv").read_text() + "high,not seen yet\n")
+    run("review", "heap", "--tree", "species.csv", *NETWORK, "--out", "round1")
+    page = new_browser()("round1/index.html")
+    label(page, truths, 12)
+    Path(save(page)).rename("labels.csv")
+    run(*run("fit", "heap", "--labels", "labels.csv", *NETWORK, "--out", "model"))
+    page = new_browser()("round2/index.html")
+    file = shown(page)
+    type_label(page, "not seen")
+    assert labels_in(save(page))[file] == ("high", "not seen yet")
+
+
+def test_decisions_outlast_a_page_that_is_made_again(advice, truths, run, new_browser):
+    opened = new_browser()
+    given = label(opened("round1/index.html"), truths, 12)
+    Image.effect_noise((32, 32), 50).save("heap/camera 0/A_first.jpg")
+    run("review", "heap", "--tree", "species.csv", *NETWORK, "--shown", "5", "--out", "round1")
+    page = opened("round1/index.html")
+    assert progress(page) == "12 pictures decided, not saved"
+    assert labels_in(save(page)) == given
+
+
+def test_two_tabs_add_up(advice, truths, new_browser):
+    opened = new_browser()
+    first, second = opened("round1/index.html"), opened("round1/index.html")
+    given = label(first, truths, 15)
+    second.keyboard.press("End")
+    given |= label(second, truths, 1)
+    for page in (first, second):
+        page.get_by_text("16 pictures decided").wait_for()
+    assert labels_in(save(first)) == given
+
+
+def test_a_reload_keeps_what_is_not_saved_and_undo_and_the_saved_file_leads_on(advice, truths, run, new_browser):
+    opened = new_browser()
+    page = opened("round1/index.html")
+    given = label(page, truths, 9)
+    page.reload()
+    assert progress(page) == "9 pictures decided, not saved"
+    page.keyboard.press("u")
+    assert shown(page) == given.popitem()[0]
+    saved = save(page)
+    page.reload()
+    assert progress(page) == "8 pictures decided"
+
+    # This is not in the file, and still counts on the page that is made of it.
+    given[shown(page)] = ("high",)
+    type_label(page, "high")
+    run("review", "heap", "--labels", saved, *NETWORK, "--out", "round1")
+    page = opened("round1/index.html")
+    assert progress(page) == "1 picture decided, not saved"
+    assert not (more := label(page, truths, 20)).keys() & given.keys()
+    assert labels_in(save(page)) == given | more
+
+
+def test_another_folder_with_the_same_names_gets_neither_decisions_nor_labels(advice, truths, run, new_browser):
+    opened = new_browser()
+    page = opened("round1/index.html")
+    label(page, truths, 9)
+    saved = save(page)
+    Path("heap").rename("first heap")
+    write_heap("heap", scenes=15, seed=5, paths=PATHS[:3])
+    run("fit", "heap", "--labels", saved, *NETWORK, "--out", "model", status=1)
+    assert "Its labels are for other photos" in run.said
+    for out in ("round1", "other"):
+        other = run("review", "heap", "--tree", "species.csv", *NETWORK, "--out", out)
+        page = opened(f"{out}/index.html")
+        page.set_input_files("#file", saved)
+        page.get_by_text("That file is for other photos").wait_for()
+        assert progress(page) == "0 pictures decided"
+    assert other[3] != advice[3]
+
+
+def test_enter_decides_nothing_on_a_button_or_past_the_end(advice, truths, new_browser):
+    page = new_browser()("round1/index.html")
+    given = label(page, truths, 3)
+    page.focus("#save")
+    with page.expect_download():
+        page.keyboard.press("Enter")
+    assert progress(page) == "3 pictures decided"
+    type_label(page, "a typing slip")
+    assert progress(page) == "3 pictures decided"
+    page.keyboard.press("Escape")
+    if page.locator("#chooser").is_visible():
+        page.click("#cancel")
+    given |= label(page, truths, 27)
+    for key in ("Enter", "1", "x"):
+        page.keyboard.press(key)
+    assert page.locator("#verdict").inner_text() == "All done." and labels_in(save(page)) == given
+
+
+def test_two_people_share_the_work_and_fit_says_where_they_disagree(advice, truths, run, new_browser):
+    mine, theirs = new_browser()("round1/index.html"), new_browser()("round1/index.html")
+    given, disputed = label(mine, truths, 12), shown(theirs)
+    wrong = next(path for path in PATHS if path != truths[disputed])
+    type_label(theirs, " > ".join(wrong))
+    type_label(theirs, truths[shown(theirs)][0])
+    theirs.locator("#place").fill("20")
+    given |= label(theirs, truths, 8)
+    files = save(mine), save(theirs)
+    run(*advice)
+    assert learnt() == given | {disputed: wrong}
+    assert "disagree on 1 picture" in run.said and f"{disputed}: {' > '.join(wrong)}, not" in run.said
+
+    mine.set_input_files("#file", files[1])
+    mine.get_by_text("Loaded 8 decisions. It differs from yours on 2 pictures").wait_for()
+    Path(save(mine)).rename("merged.csv")
+    assert labels_in("merged.csv") == given
+
+
+def test_a_scene_and_a_grid_by_touch_on_a_phone_and_neither_calibrates(run, new_browser):
+    truths = write_heap("bursts", scenes=4, frames=4, seed=4)
+    write_bursts("old", scenes=12, frames=1, seed=2)
+    Image.open("bursts/camera 0/IMG_0032.jpg").resize((1600, 1200)).save("bursts/camera 0/deep.tiff")
+    advice = run("review", "old", "bursts", *NETWORK, "--unlabelled", "--labels", "old", "--shown", "3", "--out", "r")
+    page = new_browser(viewport=dict(width=390, height=800), has_touch=True, color_scheme="dark")("r/index.html")
+    page.get_by_text("other frames too").tap()
+    file, frames = shown(page), page.get_by_label("Strike out").count()
+    page.get_by_label("Strike out").first.tap()
+    assert not overflow(page) and page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 25, 31)"
+    page.locator(".example").first.tap()
+    assert page.locator("#caption").inner_text().startswith("old/")
+    page.locator("#shut").tap()
+    page.locator(".suggestion > button").first.tap()
+    assert progress(page).startswith(f"{frames} pictures")
+
+    page.get_by_text("In bulk").tap()
+    members = page.get_by_label("Strike out").count()
+    page.get_by_label("Strike out").last.tap()
+    page.keyboard.press("Enter")
+    save(page)
+    run(*advice)
+    new = {own: path for own, path in learnt().items() if own.startswith("bursts")}
+    assert len(new) == frames + members - 1 and all(truths.get(own, PATHS[0]) == path for own, path in new.items())
+    drawn = Path("model/pictures.csv").read_text().count("round 1 random")
+    assert file in new and drawn <= 1 and f"of {48 + drawn} photos that were not picked" in run.said
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tiff"])
+def test_a_picture_is_enlarged_to_its_full_size(suffix, run, new_browser):
+    Path("one & #only").mkdir()
+    Image.effect_mandelbrot((1600, 1200), (-2, -1.5, 1, 1.5), 20).save(f"one & #only/50%.{suffix}")
+    run("review", "one & #only", *NETWORK, "--out", "page")
+    page = new_browser()("page/index.html")
+    page.keyboard.press("z")
+    page.wait_for_function("() => document.getElementById('large').naturalWidth === 1600")
+    page.keyboard.press("z")
+    type_label(page, "=Größe 100%25 > <b", "Shift+Enter")
+    assert labels_in(save(page), photos=["one & #only"]) == {f"one & #only/50%.{suffix}": ("=Größe 100%25", "<b")}
