@@ -20,10 +20,10 @@ from bilt_mm.calibration.outputs import Outputs
 from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.features.discriminant import Discriminant, fit_discriminant, with_height
 from bilt_mm.features.folds import fit_head
-from bilt_mm.features.picking import places_within
 from bilt_mm.features.scenes import find_scenes
 from bilt_mm.fit.feature_model import pretended_unseen
 from bilt_mm.functional.fallback_scores import given_scores, is_correct, specificities
+from bilt_mm.functional.grouping import places_within
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models import LogitsTreeHead, TreePriorHead
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
@@ -131,9 +131,9 @@ def promise(args: argparse.Namespace) -> Rows:
             plain.logits(held.features) / 10, held.nodes
         )
         head, post = _fitted(part, train)
-        pairs = (on_average, plain.logits(test.features) / 10), (post, _logits(head, test))
+        pairs = (on_average, plain.logits(test.features) / 10), (post, logits_of(head, test))
         for own, (each, logits) in zip(results.values(), pairs, strict=True):
-            own.append(_scores(each, logits, test.nodes))
+            own.append(scores_of(each, logits, test.nodes))
     yield ["", "draws that keep the target", *results["fit"][0]]
     for name, own in results.items():
         kept = sum(
@@ -154,13 +154,13 @@ def unseen(args: argparse.Namespace) -> Rows:
         weights = 0.6 * weights / weights.sum() + 0.4 * ~is_known / (~is_known).sum()
         season = Photos(val.features, nodes).at(weights.multinomial(300, replacement=True))
         (head, post), (_, wary) = _fitted(part, photos), _fitted(part, photos, 0.4)
-        logits, is_new = _logits(head, season), season.nodes >= part.num_classes
+        logits, is_new = logits_of(head, season), season.nodes >= part.num_classes
         for own, each in zip(results.values(), (post, post.adapt(logits), wary), strict=True):
             extra = {
                 "far, of the others": float(each.is_far(logits[is_new]).float().mean()),
                 "adapted": float(each.shift is not None),
             }
-            own.append(_scores(each, logits, season.nodes) | extra)
+            own.append(scores_of(each, logits, season.nodes) | extra)
     yield ["", *results["default"][0]]
     for name, own in results.items():
         yield [name, *_pooled(own)]
@@ -195,11 +195,11 @@ def _place_in_class(nodes: Tensor) -> Tensor:
     return places_within(nodes[order])[order.argsort()]
 
 
-def _logits(head: Discriminant, photos: Photos) -> Tensor:
+def logits_of(head: Discriminant, photos: Photos) -> Tensor:
     return with_height(head.logits(photos.features), head.similarities(photos.features))
 
 
-def _scores(post: PostProcessor, logits: Tensor, nodes: Tensor) -> dict[str, float]:
+def scores_of(post: PostProcessor, logits: Tensor, nodes: Tensor) -> dict[str, float]:
     tree, answers = post.hierarchy, post.predict(logits, score_kind="logits").node
     gain = (specificities(tree)[answers] * is_correct(tree, answers, nodes)).mean()
     return given_scores(tree, answers, nodes) | {"avg_sig": float(gain)}

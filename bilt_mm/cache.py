@@ -18,10 +18,12 @@ class Cache:
 
     def __init__(self, name: str) -> None:
         self._database = sqlite3.connect(":memory:")
+        self._file: Path | None = None
         with suppress(OSError, RuntimeError, sqlite3.Error):
             folder = Path(os.environ.get("BILT_MM_CACHE") or user_cache_path("bilt_mm", appauthor=False)).expanduser()
             folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(folder / f"{name}.sqlite")
+            self._file = folder / f"{name}.sqlite"
+            self._database = sqlite3.connect(self._file)
             self._database.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value)")
 
     def recall(self, keys: Sequence[bytes]) -> dict[bytes, Any]:
@@ -39,3 +41,10 @@ class Cache:
 
     def close(self) -> None:
         self._database.close()
+
+    def delete(self) -> None:
+        """Close it, and forget all."""
+        self.close()
+        if self._file:
+            with suppress(OSError):
+                self._file.unlink()

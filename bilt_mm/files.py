@@ -31,6 +31,11 @@ def require_new(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
+def require_no_files(folder: Path) -> Path:
+    """The same for a folder, which may be there if it is empty."""
+    return folder if folder.is_dir() and not any(folder.iterdir()) else require_new(folder)
+
+
 def unused_path(path: Path, mark: str) -> Path:
     """The first of ``<stem><mark>1<suffix>``, ``<stem><mark>2<suffix>``, ... that nothing bears."""
     numbered = (path.with_name(f"{path.stem}{mark}{number}{path.suffix}") for number in itertools.count(1))
@@ -61,6 +66,30 @@ def atomic_path(path: str | os.PathLike[str], keep_earlier: bool = False) -> Ite
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Yield a temporary folder beside a new or empty one, which takes its place once the block succeeds."""
+    target = require_no_files(folder).resolve()
+    temporary = target.with_name(f"{UNFINISHED}{uuid.uuid4().hex}")
+    temporary.mkdir(parents=True)
+    try:
+        yield temporary
+        if require_no_files(target).exists():
+            target.rmdir()
+        temporary.rename(target)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """A hard link takes no room, and outlasts a move of either folder. Cards and other drives have none."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def copy_file(source: Path, target: Path) -> None:

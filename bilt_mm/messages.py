@@ -24,6 +24,7 @@ LOG.propagate = False
 # Control codes, invisible formatting such as right-to-left overrides, surrogates and line separators.
 _UNPRINTABLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _NAME_WIDTH = 100
+_COLLECTED: list[list[str]] = []
 
 
 def tell(text: str) -> None:
@@ -37,8 +38,25 @@ def warn(text: str) -> None:
     """Raise a ``UserWarning``, which the command line prints as one line."""
     if is_first_rank():
         LOG.warning(text := _safe_lines(text))
+        for collected in _COLLECTED[-1:]:
+            collected.append(text)
         # The line of our code that noticed would tell the user nothing.
         warnings.warn_explicit(text, UserWarning, "bilt_mm", 0)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Yields a list that gets the block's warnings, but for those of such a block within it."""
+    _COLLECTED.append([])
+    try:
+        yield _COLLECTED[-1]
+    finally:
+        _COLLECTED.pop()
+
+
+def warnings_so_far() -> list[str]:
+    """Those of all such blocks that are open, each once."""
+    return list(dict.fromkeys(text for collected in _COLLECTED for text in collected))
 
 
 @contextmanager

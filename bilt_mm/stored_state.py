@@ -11,9 +11,11 @@ from bilt_mm.errors import InputError
 State = dict[str, Any]
 
 
-def _with_even_weights(state: State) -> State:
-    seen = state.get("seen")
-    return {**state, "seen": seen and {**seen, "weights": seen["rest"].new_ones(len(seen["rest"]))}}
+def _with_independent_samples(state: State) -> State:
+    if not (seen := state.get("seen")):
+        return state
+    ones = seen["rest"].new_ones(len(seen["rest"]))
+    return {**state, "seen": {**seen, "weights": ones, "bursts": -ones.long()}}
 
 
 MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
@@ -26,7 +28,7 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "calibration": [],
     "post-processor": [
         lambda state: {**state, "classes": None, "seen": None, "shift": None, "shares": None},
-        _with_even_weights,
+        _with_independent_samples,
     ],
     "logits calibration": [],
     "ONNX manifest": [],
@@ -35,6 +37,7 @@ MIGRATIONS: dict[str, list[Callable[[State], State]]] = {
     "pictures": [],
     "fit record": [],
     "fit figures": [],
+    "answers record": [],
 }
 """For each format, the steps from version 1 to 2, from 2 to 3, and so on."""
 

@@ -20,7 +20,7 @@ from bilt_mm.engine.configs import adopt_stored_tree
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path, require_new
 from bilt_mm.hierarchy import as_hierarchy
-from bilt_mm.messages import tell
+from bilt_mm.messages import collected_warnings, tell
 from bilt_mm.report import add_report
 
 
@@ -96,6 +96,7 @@ def compare_fallbacks(
     return comparison_table(calibration, test)
 
 
+@collected_warnings()
 def evaluate(
     cfg: Config,
     checkpoint: str | os.PathLike[str] | Checkpoint,

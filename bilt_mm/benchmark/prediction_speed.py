@@ -1,5 +1,6 @@
 """Pictures a second from files to answers, beside the loop that a user of timm would write."""
 
+import os
 import statistics
 import tempfile
 from functools import partial
@@ -12,19 +13,26 @@ from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 from PIL import Image
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from bilt_mm.benchmark.measure import interleaved, ratio
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.checkpoints.rebuilding import for_inference
+from bilt_mm.engine.all_cores import GPU_BATCH
 from bilt_mm.fit.recipes import Recipe
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference.formats import answer_rows
 from bilt_mm.models.backbones.timm_features import timm_network
+from bilt_mm.results.predicting import results_of
+from bilt_mm.results.resuming import ResumablePass
+from bilt_mm.results.season import Season, SeasonOptions
+from bilt_mm.tables import csv_line
 
 _BACKBONES = ("convnext_tiny.fb_in22k", "mobilenetv3_large_100.ra_in1k")
 _PHOTO_SIZES = ((348, 348), (4000, 3000))
-_BATCH_SIZE = 16
+_BATCH_SIZE, _PICTURES = 16, 96
 
 
 def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
@@ -38,17 +46,21 @@ def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
             network = nn.Sequential(timm_network(backbone, side), classifier)
             network.eval().to(device).to(memory_format=torch.channels_last)
             for size in _PHOTO_SIZES:
-                files = [_photo(Path(folder), size)] * _BATCH_SIZE
+                files = [_photo(Path(folder), size)] * _PICTURES
+                # Its workers start once, as they would for a whole season.
+                loader = DataLoader(
+                    _Files(files, side), _BATCH_SIZE, num_workers=min(8, os.cpu_count() or 1), persistent_workers=True
+                )
                 steps = {
-                    "ours": partial(model, files, batch_size=_BATCH_SIZE),
-                    "timm": partial(_plainly, network, files, side, device),
+                    "ours": partial(_predict, model, files),
+                    "timm": partial(_plainly, network, loader, device),
                 }
                 seconds = interleaved(steps, rounds)
                 rows.append(
                     {
                         "backbone": backbone,
                         "JPEG": f"{size[0]} × {size[1]}",
-                        "timm, pictures/s": f"{_BATCH_SIZE / statistics.median(seconds['timm']):.1f}",
+                        "timm, pictures/s": f"{_PICTURES / statistics.median(seconds['timm']):.1f}",
                         "predict / timm": f"{ratio(seconds['timm'], seconds['ours']):.2f}",
                     }
                 )
@@ -71,8 +83,33 @@ def _photo(folder: Path, size: tuple[int, int]) -> Path:
     return folder / "photo.jpg"
 
 
+def _predict(model: HierarchicalInferencer, files: list[Path]) -> list[str]:
+    """As the command does, with the times, the record for going on and the lines of CSV."""
+    season, resumable = Season.of(list(map(str, files)), SeasonOptions(), True), ResumablePass(model, [])
+    results = results_of(season, resumable.outputs(season.manifest, GPU_BATCH, print), model.answerer, False)
+    lines = list(map(csv_line, answer_rows(results, model.tree.level_names)))
+    resumable.forget()
+    return lines
+
+
+class _Files(Dataset[torch.Tensor]):
+    def __init__(self, files: list[Path], side: int) -> None:
+        steps = (
+            transforms.Resize(side),
+            transforms.CenterCrop(side),
+            transforms.ToTensor(),
+            transforms.Normalize(0.5, 0.2),
+        )
+        self.files, self.transform = files, transforms.Compose(steps)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, at: int) -> torch.Tensor:
+        return self.transform(Image.open(self.files[at]).convert("RGB"))
+
+
 @torch.no_grad()
-def _plainly(network: nn.Module, files: list[Path], side: int, device: torch.device) -> list[int]:
-    steps = transforms.Resize(side), transforms.CenterCrop(side), transforms.ToTensor(), transforms.Normalize(0.5, 0.2)
-    batch = torch.stack([transforms.Compose(steps)(Image.open(file).convert("RGB")) for file in files])
-    return network(batch.to(device, memory_format=torch.channels_last)).argmax(dim=1).tolist()
+def _plainly(network: nn.Module, loader: DataLoader[torch.Tensor], device: torch.device) -> list[int]:
+    batches = (network(batch.to(device, memory_format=torch.channels_last)) for batch in loader)
+    return [leaf for logits in batches for leaf in logits.argmax(dim=1).tolist()]

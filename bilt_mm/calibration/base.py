@@ -167,16 +167,24 @@ class PostProcessor:
         start: Tensor,
         outside: Tensor | None = None,
         weights: Tensor | None = None,
+        bursts: Tensor | None = None,
     ) -> Summary:
         """:meth:`summarize`, with what :attr:`seen` keeps."""
-        outside = torch.full_like(labels, -1) if outside is None else outside
-        kept = KeptSamples.of(logits, labels, start, outside, torch.ones(len(labels)) if weights is None else weights)
+        outside, bursts = (torch.full_like(labels, -1) if own is None else own for own in (outside, bursts))
+        kept = KeptSamples.of(
+            logits, labels, start, outside, torch.ones(len(labels)) if weights is None else weights, bursts
+        )
         return self.summarize(logits, labels, start) | kept.as_summary()
 
     def summary_of(self, outputs: Outputs) -> Summary:
         """The same for labelled outputs."""
         return self.observe(
-            outputs.logits, outputs.truths, outputs.leaves, class_numbers(outputs.unseen), outputs.weights
+            outputs.logits,
+            outputs.truths,
+            outputs.leaves,
+            class_numbers(outputs.unseen),
+            outputs.weights,
+            outputs.bursts,
         )
 
     def summarize(self, logits: Array, labels: Array, start: Array | None = None) -> Summary:

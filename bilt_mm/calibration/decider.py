@@ -106,9 +106,9 @@ class Decider(nn.Module):
         answers = self.answers(logits, start)
         return answers[:4] if answers.unseen is None else (*answers[:4], answers.unseen)
 
-    def answers(self, logits: Tensor, start: Tensor) -> Answers:
-        """The same with the curve, for logits that are in the tree's order."""
-        moved, summary, nodes, posteriors = self.candidates(logits, start)
+    def answers(self, logits: Tensor, start: Tensor, place: Place | None = None) -> Answers:
+        """The same with the curve, for logits that are in the tree's order, and perhaps for another place."""
+        moved, summary, nodes, posteriors = self.candidates(logits, start, place)
         specificity = self.estimator.rings.specificity[nodes]
         cautions = self.rule(posteriors, specificity)
         steps, threshold = self.chosen(logits, posteriors, specificity, cautions)
@@ -121,12 +121,14 @@ class Decider(nn.Module):
         answers.threshold, answers.unseen = threshold, self.estimator.unseen(summary)
         return answers
 
-    def candidates(self, logits: Tensor, start: Tensor) -> tuple[Tensor, Summary, Tensor, Tensor]:
+    def candidates(
+        self, logits: Tensor, start: Tensor, place: Place | None = None
+    ) -> tuple[Tensor, Summary, Tensor, Tensor]:
         """The logits at its place, their summary, and the candidate nodes (N, S) with their posteriors."""
-        if self.place is None:
+        if (place := place or self.place) is None:
             moved, summary = logits, self.estimator.summarize(logits, start)
         else:
-            moved, start = self.place(logits, start)
+            moved, start = place(logits, start)
             summary = self.estimator.summarize(moved, start) | self.estimator.of_any_place(logits)
         return moved, summary, *self.estimator.estimate(summary)
 

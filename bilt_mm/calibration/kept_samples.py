@@ -29,6 +29,7 @@ class KeptSamples:
         rest: The one logit which, given to every other leaf, keeps their summed probability.
         outside: A number for each sample's class if the tree lacks it, and else −1.
         weights: The part of an independent sample that each is worth.
+        bursts: A number that the frames of one burst share; −1 where that is not known.
     """
 
     labels: Tensor
@@ -38,13 +39,19 @@ class KeptSamples:
     rest: Tensor
     outside: Tensor
     weights: Tensor
+    bursts: Tensor
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor, weights: Tensor) -> "KeptSamples":
+    def of(
+        cls, logits: Tensor, labels: Tensor, start: Tensor, outside: Tensor, weights: Tensor, bursts: Tensor
+    ) -> "KeptSamples":
         """From logits (N, K) in the tree's order."""
         values, leaves, rest = _kept(logits.float())
         return cls(
-            *(part.to("cpu", copy=True) for part in (labels, start, values, leaves.int(), rest, outside, weights))
+            *(
+                part.to("cpu", copy=True)
+                for part in (labels, start, values, leaves.int(), rest, outside, weights, bursts)
+            )
         )
 
     def logits(self, num_leaves: int, rows: slice | Tensor = slice(None)) -> Tensor:

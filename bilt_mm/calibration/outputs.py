@@ -31,6 +31,7 @@ class Outputs:
         labels: Shape (N,), on the CPU: the true nodes, if they are known.
         unseen: Each picture's class if the tree lacks it, and else None. Its label is then its nearest group.
         weights: Shape (N,): the part of an independent picture that each is worth, where scenes are known.
+        bursts: Shape (N,): a number that the frames of one burst share, or −1, where scenes are known.
     """
 
     tree: Hierarchy
@@ -40,6 +41,7 @@ class Outputs:
     labels: Tensor | None = None
     unseen: Sequence[str | None] = ()
     weights: Tensor | None = None
+    bursts: Tensor | None = None
 
     @classmethod
     def from_columns(cls, tree: Hierarchy, column_leaves: Tensor, logits: Tensor, scores: Tensor | None) -> Outputs:
@@ -57,7 +59,17 @@ class Outputs:
 
         logits = torch.cat([part.logits for part in parts])
         files, unseen = ([item for part in parts for item in getattr(part, name)] for name in ("files", "unseen"))
-        return cls(parts[0].tree, logits, column("scores"), files, column("labels"), unseen, column("weights"))
+        bursts = [torch.full((len(part),), -1) if part.bursts is None else part.bursts for part in parts]
+        return cls(
+            parts[0].tree,
+            logits,
+            column("scores"),
+            files,
+            column("labels"),
+            unseen,
+            column("weights"),
+            torch.cat(bursts),
+        )
 
     @property
     def leaves(self) -> Tensor:
@@ -92,6 +104,8 @@ class Outputs:
         return len(self.logits)
 
     def __getitem__(self, rows: slice) -> Outputs:
-        optional = self.scores, self.labels, self.weights
-        scores, labels, weights = (None if column is None else column[rows] for column in optional)
-        return Outputs(self.tree, self.logits[rows], scores, self.files[rows], labels, self.unseen[rows], weights)
+        optional = self.scores, self.labels, self.weights, self.bursts
+        scores, labels, weights, bursts = (None if column is None else column[rows] for column in optional)
+        return Outputs(
+            self.tree, self.logits[rows], scores, self.files[rows], labels, self.unseen[rows], weights, bursts
+        )

@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from bilt_mm.errors import InputError
-from bilt_mm.messages import shell_words
+from bilt_mm.messages import collected_warnings, shell_words
 from bilt_mm.version import __version__
 
 _NAMES = (
@@ -32,6 +32,7 @@ _NAMES = (
     "test",
     "calibrate",
     "predict",
+    "count",
     "review",
     "export",
     "compare",
@@ -120,7 +121,7 @@ def _run(argv: Sequence[str]) -> int:
     # Several steps of one command may notice the same thing.
     show_once = functools.cache(lambda text: print(f"Warning: {text}", file=sys.stderr))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), collected_warnings():
             warnings.showwarning = lambda message, *_, **__: show_once(str(message))
             status = COMMANDS[args.command].run(args) or 0
         sys.stdout.flush()

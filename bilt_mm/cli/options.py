@@ -77,6 +77,19 @@ def add_scores_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--score-kind", choices=KINDS, help="what the saved scores are, if they do not show it")
 
 
+def add_box_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of every command that can look at a detector's boxes."""
+    parser.add_argument(
+        "--boxes", action="append", metavar="FILE", help="look at each animal's box, from MegaDetector's or COCO's JSON"
+    )
+    parser.add_argument(
+        "--box-confidence",
+        type=float,
+        metavar="SHARE",
+        help="the least that counts (default: the file's advice, or 0.2)",
+    )
+
+
 def add_tree_options_argument(parser: argparse.ArgumentParser) -> None:
     """The flag of every command that is given a tree file."""
     parser.add_argument("--tree-options", help="the options of the tree's reader", **PAIRS)

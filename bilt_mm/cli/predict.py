@@ -1,39 +1,70 @@
-"""Predict image files, from a checkpoint alone."""
+"""Predict image files, from a checkpoint alone. Run again after an interruption, it goes on where it stopped."""
 
 import argparse
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from bilt_mm.calibration import SelectivePostProcessor
+import numpy as np
+import torch
+
+from bilt_mm.calibration.outputs import Outputs
 from bilt_mm.calibration.saved_scores import is_scores_file
-from bilt_mm.cli.options import add_goal_arguments, add_scores_arguments, goal_of, reserved_stdout, scores_file
+from bilt_mm.cli.options import (
+    add_box_arguments,
+    add_goal_arguments,
+    add_scores_arguments,
+    goal_of,
+    reserved_stdout,
+    scores_file,
+)
+from bilt_mm.cli.project_options import given_options
+from bilt_mm.engine.all_cores import GPU_BATCH
 from bilt_mm.engine.post_processor_config import apply_config
 from bilt_mm.errors import InputError
-from bilt_mm.files import atomic_path, require_new
 from bilt_mm.inference import HierarchicalInferencer
-from bilt_mm.inference.answerer import NOT_CALIBRATED, Answerer, Result
-from bilt_mm.inference.formats import csv_lines, json_lines, text_lines
+from bilt_mm.inference.answerer import NOT_CALIBRATED, Answerer, Result, promise_of
+from bilt_mm.inference.drawing import Drawer
 from bilt_mm.inference.inferencer import list_images
+from bilt_mm.inference.preprocessing import Crop, UnreadableImageError
 from bilt_mm.inference.scores_calibration import ScoresCalibration
-from bilt_mm.messages import escaped, tell
+from bilt_mm.messages import escaped, listed, tell, warn
+from bilt_mm.photos.boxes import NOT_DETECTED
+from bilt_mm.results.delivery import FORMATS, Delivery
+from bilt_mm.results.predicting import results_of
+from bilt_mm.results.resuming import ResumablePass
+from bilt_mm.results.season import Season, SeasonOptions
 
-_Job = tuple[Answerer, list[str], Iterator[Result]]
-"""What answers, the names of the inputs, and their results as they come."""
-_FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".txt": "table"}
+
+class _Job(NamedTuple):
+    season: Season
+    answerer: Answerer
+    results: Iterator[Result]
+    finish: Callable[[], None] = lambda: None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a checkpoint, or a work_dir for its best or else its last one")
     parser.add_argument("paths", nargs="+", metavar="PATH", help="image files or folders of them, or saved scores")
+    parser.add_argument("--format", choices=FORMATS, help="default: by the suffix of --out, or a table")
     parser.add_argument(
-        "--format", choices=["table", "csv", "jsonl"], help="default: by the suffix of --out, or a table"
+        "--out", help="write the result into this new .csv, .xlsx or other file, not to the standard output"
     )
-    parser.add_argument("--out", help="write the result into this new file, not to the standard output")
+    parser.add_argument(
+        "--sort-into", metavar="DIR", help="also link or copy each picture into the folder of its answer"
+    )
+    parser.add_argument("--xmp", action="store_true", help="also write keywords into a new sidecar beside each picture")
     parser.add_argument("--show-dir", help="also draw each answer under its picture, into this folder")
-    parser.add_argument("--batch-size", type=int, default=32, help="images at once (default: 32)")
+    add_box_arguments(parser)
+    parser.add_argument(
+        "--group-by", metavar="COLUMN", help="one answer for each group: by 'time', 'folder' or a column of --labels"
+    )
+    parser.add_argument(
+        "--labels", action="append", metavar="FILE", help="the table with that column, or a Camtrap DP package"
+    )
+    parser.add_argument(
+        "--batch-size", type=int, default=GPU_BATCH, help=f"the most images at once (default: {GPU_BATCH})"
+    )
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: an accelerator, if there is one)")
     parser.add_argument("--config", help="use this config, not the checkpoint's: for modules of your own")
     parser.add_argument("--adapt", action="store_true", help="correct for these pictures' own mix of classes")
@@ -44,58 +75,79 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    output_format = args.format or _format_of(args.out)
-    if args.out:
-        require_new(args.out)
-    failures: list[str] = []
+    delivery, options = Delivery(**given_options(args, Delivery)), SeasonOptions(**given_options(args, SeasonOptions))
+    if options.labels and not options.group_by and delivery.format != "camtrap-dp":
+        raise InputError("predict takes --labels for --group-by COLUMN, or for --format camtrap-dp.")
     with reserved_stdout() as stdout:
-        answerer, files, results = _of_scores(args) if is_scores_file(args.paths[0]) else _of_images(args, failures)
-        tree, post = answerer.tree, answerer.post_processor
-        unseen = bool(post and post.unseen)
-        if output_format == "table":
-            lines = text_lines(results, tree, files, post is not None, unseen)
-        elif output_format == "csv":
-            lines = csv_lines(results, tree, unseen, min(args.top, tree.num_classes))
-        else:
-            lines = json_lines(results)
-        if args.out:
-            _write(lines, args.out)
-        else:
-            for line in lines:
-                # On the progress bar's own terminal, only the stream that it watches can print without tearing it.
-                print(line, file=sys.stderr if stdout.isatty() and sys.stderr.isatty() else stdout, flush=True)
-    if promise := _promise(answerer):
+        job = (_of_scores if is_scores_file(args.paths[0]) else _of_images)(args, options, delivery.needs_times)
+        for line in delivery.deliver(job.season, job.answerer, job.results):
+            # On the progress bar's own terminal, only the stream that it watches can print without tearing it.
+            print(line, file=sys.stderr if stdout.isatty() and sys.stderr.isatty() else stdout, flush=True)
+    job.finish()
+    if promise := _promise(job.answerer):
         tell(promise)
+    failures = job.season.failures
+    if undetected := [file for file, reason in failures.items() if reason == NOT_DETECTED]:
+        tell(f"These have {NOT_DETECTED}: {listed(undetected)}")
     if failures:
-        tell(f"{len(failures):,} of {len(files):,} files could not be used.")
+        tell(f"{len(failures):,} of {len(set(job.season.manifest.files)):,} files could not be used.")
     return 1 if failures else 0
 
 
-def _of_images(args: argparse.Namespace, failures: list[str]) -> _Job:
+def _of_images(args: argparse.Namespace, options: SeasonOptions, needs_times: bool) -> _Job:
     files = [str(file) for file in list_images(args.paths)]
     if not files:
         raise InputError("There are no images to predict.")
-    options = dict(only=args.only, top=args.top, **goal_of(args))
-    model = HierarchicalInferencer(args.checkpoint, args.config, args.device, **options)
+    model = HierarchicalInferencer(
+        args.checkpoint, args.config, args.device, args.confidence, args.target_accuracy, args.delta
+    )
+    season, trained = Season.of(files, options, needs_times), model.trained
+    answerer = Answerer(
+        model.tree, model.calibration, trained.taxonomy, trained.ranking, args.only, args.top, season.usual_frames
+    )
+    if trained.needs_boxes and not options.boxes:
+        warn("The model has learnt from a detector's boxes. Unless these pictures are such crops, give --boxes FILE.")
+        answerer.fits_pictures = False
 
-    def fail(error: InputError) -> None:
-        failures.append(escaped(str(error)))
-        tell(failures[-1])
+    def fail(error: UnreadableImageError) -> None:
+        season.failures[str(error.file)] = str(error).removeprefix(f"{error.file} ")
+        tell(escaped(str(error)))
 
-    return model.answerer, files, model.stream(files, args.batch_size, args.show_dir, fail, args.adapt)
+    rows, resumable = np.flatnonzero(season.manifest.is_used), ResumablePass(model, args.paths)
+    batches = ((rows[own], outputs) for own, outputs in resumable.outputs(season.manifest[rows], args.batch_size, fail))
+    results = results_of(season, batches, answerer, args.adapt)
+    return _Job(season, answerer, _drawn(results, model, args.show_dir) if args.show_dir else results, resumable.forget)
 
 
-def _of_scores(args: argparse.Namespace) -> _Job:
-    if args.config or not all(map(is_scores_file, args.paths)):
-        raise InputError("Saved scores go with neither pictures nor --config.")
+def _drawn(results: Iterable[Result], model: HierarchicalInferencer, folder: str) -> Iterator[Result]:
+    drawer = Drawer(folder)
+    for result in results:
+        if "detected" not in result:
+            source = Crop(result["img_path"], result["box"]) if result.get("box") else result["img_path"]
+            result["drawing"] = str(drawer.draw(model.pipeline.shown(source), result))
+        yield result
+
+
+def _of_scores(args: argparse.Namespace, options: SeasonOptions, needs_times: bool) -> _Job:
+    if args.config or options.boxes or not all(map(is_scores_file, args.paths)):
+        raise InputError("Saved scores go with neither pictures, --boxes nor --config.")
     model = ScoresCalibration.load(args.checkpoint)
     post = model.post_processor
     apply_config(post, goal_of(args))
-    answerer = Answerer(post.hierarchy, post, model.taxonomy, only=args.only, top=args.top)
     tables = [model.outputs(scores_file(args, path)) for path in args.paths]
-    files = [str(file) for outputs in tables for file in outputs.files]
-    answered = answerer.answered((chunk for outputs in tables for chunk in outputs.chunks()), len(files), args.adapt)
-    return answerer, files, (result for pair in answered for result in answerer.results(*pair))
+    season = Season.of([str(file) for outputs in tables for file in outputs.files], options, needs_times)
+    answerer = Answerer(post.hierarchy, post, model.taxonomy, None, args.only, args.top, season.usual_frames)
+    logits, leaves = (
+        torch.cat([getattr(own, name) for own in tables])[season.positions] for name in ("logits", "leaves")
+    )
+
+    def batches() -> Iterator[tuple[np.ndarray, Outputs]]:
+        first = 0
+        for chunk in Outputs(post.hierarchy, logits).chunks():
+            rows = np.arange(first, first := first + len(chunk))
+            yield rows, chunk.deciding_on(leaves[rows])
+
+    return _Job(season, answerer, results_of(season, batches(), answerer, args.adapt))
 
 
 def _promise(answerer: Answerer) -> str:
@@ -103,33 +155,6 @@ def _promise(answerer: Answerer) -> str:
     post = answerer.post_processor
     if post is None:
         return NOT_CALIBRATED
-    if "confidence" in post.goal:
-        return (
-            f"The trusted label is the most specific one whose confidence reaches {100 * post.goal['confidence']:g}%."
-        )
-    if not answerer.is_assured:
+    if "confidence" not in post.goal and not answerer.is_assured:
         return ""
-    unseen = f", with up to {post.unseen:.0%} of unseen classes" if post.unseen else ""
-    given = "that are not withdrawn are right, and as many of those that name a class"
-    return (
-        f"On pictures like the calibration's{unseen}, {100 * post.goal['target_accuracy']:g}% of the trusted labels "
-        f"{given if isinstance(post, SelectivePostProcessor) else 'are right'}. The best leaf is trusted when its "
-        "confidence reaches the threshold."
-    )
-
-
-def _format_of(out: str | None) -> str:
-    suffix = Path(out).suffix.lower() if out else ".txt"
-    if suffix not in _FORMAT_OF_SUFFIX:
-        raise InputError(f"Give --format, or let --out end in one of {', '.join(_FORMAT_OF_SUFFIX)}.")
-    return _FORMAT_OF_SUFFIX[suffix]
-
-
-def _write(lines: Iterable[str], out: str) -> None:
-    # A file without a name, so that a kill during the long run leaves nothing behind.
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=Path(out).parent) as draft:
-        draft.writelines(f"{line}\n" for line in lines)
-        draft.seek(0)
-        with atomic_path(require_new(out)) as path, path.open("w", encoding="utf-8") as file:
-            shutil.copyfileobj(draft, file)
+    return promise_of(post)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from bilt_mm.cli.options import PAIRS, add_tree_options_argument, add_unseen_argument
+from bilt_mm.cli.options import PAIRS, add_box_arguments, add_tree_options_argument, add_unseen_argument
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
 
 
@@ -17,13 +17,7 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
         help="a table with a row for each picture, or an export; give it again for more, of which a later one prevails",
     )
     parser.add_argument("--label-options", help="how to read those; 2:KEY=VALUE is for the second alone", **PAIRS)
-    parser.add_argument(
-        "--rename",
-        action="append",
-        type=_renaming,
-        metavar="OLD=NEW",
-        help="call a class or a folder otherwise; with nothing for NEW, it is no class",
-    )
+    add_rename_argument(parser)
     parser.add_argument(
         "--group-by",
         metavar="COLUMN",
@@ -32,6 +26,18 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tree", help="the taxonomy (default: the nesting of the folders, or the ranks of --labels)")
     add_tree_options_argument(parser)
+    add_box_arguments(parser)
+
+
+def add_rename_argument(parser: argparse.ArgumentParser) -> None:
+    """The flag that corrects a label."""
+    parser.add_argument(
+        "--rename",
+        action="append",
+        type=_renaming,
+        metavar="OLD=NEW",
+        help="call a class or a folder otherwise; with nothing for NEW, it is no class",
+    )
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:

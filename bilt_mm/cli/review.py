@@ -8,20 +8,25 @@ from bilt_mm.calibration.saved_scores import is_scores_file
 from bilt_mm.cli.options import add_scores_arguments, scores_file
 from bilt_mm.cli.project_options import add_label_arguments, given_options
 from bilt_mm.errors import InputError
+from bilt_mm.files import unused_path
 from bilt_mm.fit.fit_folder import folder_for_next, photos_of
 from bilt_mm.messages import counted, shell_words
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
 from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import RANDOM
+from bilt_mm.results.answers_table import Scenes, is_answers_table
+from bilt_mm.results.count_table import FIRST_SAMPLE
 from bilt_mm.review.review_files import PAGE, TABLE, write_review
-from bilt_mm.review.reviewing import DEFAULT_SIZE, Review, ReviewOptions, review, review_scores
+from bilt_mm.review.reviewing import DEFAULT_SIZE, Review, ReviewOptions, review, review_sample, review_scores
 
 _MOST_SHOWN = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "photos", nargs="+", help="photos with labels, as `fit` takes them, or without; or saved scores"
+        "photos",
+        nargs="+",
+        help="photos with labels, as `fit` takes them, or without; saved scores; or predict's answers",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help=f"gets {PAGE} and {TABLE}")
     add_label_arguments(parser)
@@ -36,16 +41,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shown", type=int, metavar="N", help="pictures on the page (default: 200 to label, or 500 to check)"
     )
+    parser.add_argument(
+        "--sample", type=int, metavar="N", help="of answers: the scenes to draw for `count` (default: 200)"
+    )
     add_scores_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if (args.shown is not None and not 1 <= args.shown <= _MOST_SHOWN) or args.image_size < 32:
-        raise InputError(f"--shown must be from 1 to {_MOST_SHOWN:,}, and --image-size 32 or more.")
+    if (
+        any(own is not None and not 1 <= own <= _MOST_SHOWN for own in (args.shown, args.sample))
+        or args.image_size < 32
+    ):
+        raise InputError(f"--shown and --sample must be from 1 to {_MOST_SHOWN:,}, and --image-size 32 or more.")
     folder, options = Path(args.out).expanduser(), PhotoOptions(**given_options(args, PhotoOptions))
     flags = ReviewOptions(**given_options(args, ReviewOptions))
     folder.mkdir(parents=True, exist_ok=True)
-    if len(args.photos) == 1 and is_scores_file(args.photos[0]):
+    if len(args.photos) == 1 and is_answers_table(args.photos[0]):
+        result = _sample(args.photos[0], args.sample or args.shown or FIRST_SAMPLE)
+    elif args.sample:
+        raise InputError(
+            "--sample draws from the table that `predict --out answers.csv` writes. Give that, and no photos."
+        )
+    elif len(args.photos) == 1 and is_scores_file(args.photos[0]):
         result = review_scores(scores_file(args, args.photos[0]), options, flags)
     else:
         result = review(options, flags, photos_of(args.model), folder_for_next(args.model))
@@ -53,6 +70,15 @@ def run(args: argparse.Namespace) -> None:
     print(f"Open {folder / PAGE}. It has {_contents(result)}.")
     if result.command:
         print(f"Save there when you stop, and then run: {shell_words(result.command(saved))}")
+
+
+def _sample(answers: str, count: int) -> Review:
+    scenes, out = Scenes.read(answers), Path("counts.csv")
+    files = dict(zip(scenes.facts["group"], scenes.files, strict=True))
+    result = review_sample(scenes.tree, files, scenes.leaves, scenes.confidences[:, -1], count)
+    out = unused_path(out, "_") if out.exists() else out
+    result.command = lambda saved: ["bilt-mm", "count", answers, "--checked", saved, "--out", str(out)]
+    return result
 
 
 def _contents(result: Review) -> str:

@@ -9,7 +9,7 @@ from mmengine import fileio
 from mmpretrain.registry import TRANSFORMS
 
 from bilt_mm.config_sections import type_name
-from bilt_mm.photos.decoding import OWN_LIBRARY, USUAL_STARTS, decode
+from bilt_mm.photos.decoding import OWN_LIBRARY, USUAL_STARTS, cut_out, decode
 
 LOADERS = ("LoadImageFromFile", "LoadPicture")
 # A config names this library for stacks and spectra, which are no pictures.
@@ -50,14 +50,14 @@ class LoadPicture(LoadImageFromFile):
         decoding = self.decoding | changes
         if decoding["library"] in (OWN_LIBRARY, "cv2") or not content.startswith(USUAL_STARTS):
             return decode(content, **decoding)
-        image = mmcv.imfrombytes(content, self.color_type, backend=self.imdecode_backend)
+        image = cut_out(mmcv.imfrombytes(content, self.color_type, backend=self.imdecode_backend), changes.get("box"))
         return image.astype(np.float32) if self.to_float32 else image
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
         if "img_path" not in results and "img" in results:  # MMPretrain's inferencer has loaded it
             return results
         try:
-            image = self.pixels(self._content(results["img_path"]))
+            image = self.pixels(self._content(results["img_path"]), box=results.get("box"))
         except Exception:  # each storage back end has its own
             if self.ignore_empty:
                 return None

@@ -19,16 +19,17 @@ class PhotoDataset(BaseDataset):
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
         self.full_init()
-        file, label, group = self.data_list[idx]
+        file, label, group, box = self.data_list[idx]
         info = {"img_path": file, "gt_label": label, "sample_idx": idx % len(self)}
+        info |= {"box": box} if box else {}
         return info if group is None else {**info, "group": group}
 
     def _samples(self, manifest: Manifest, classes: Iterable[Label], is_grouped: bool) -> list[Any]:
         numbers = {label: number for number, label in enumerate(classes)}
         self._metainfo.update(classes=tuple(label[-1] for label in numbers), class_paths=tuple(numbers))
         # A dict for each of a million pictures would take four times the memory.
-        rows = zip(manifest.files, manifest.labels, manifest.groups, strict=True)
-        return [(file, numbers[label], group if is_grouped else None) for file, label, group in rows]
+        rows = zip(manifest.files, manifest.labels, manifest.groups, manifest.boxes, strict=True)
+        return [(file, numbers[label], group if is_grouped else None, box) for file, label, group, box in rows]
 
 
 @DATASETS.register_module()

@@ -2,9 +2,7 @@
 
 import copy
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -22,18 +20,18 @@ from bilt_mm.checkpoints.load_record import BackboneRecord, LoadRecord
 from bilt_mm.checkpoints.records import weights_fingerprint
 from bilt_mm.checkpoints.safe_loading import safe_loading
 from bilt_mm.datasets.loading import loads_pictures
+from bilt_mm.engine.all_cores import in_batches
 from bilt_mm.engine.brief_output import without_logs, without_prints
 from bilt_mm.engine.tuning import Tuning, usable_device
 from bilt_mm.errors import CheckpointError
 from bilt_mm.messages import progress
 from bilt_mm.models.backbones.timm_features import OWN_WEIGHTS, whole_picture_config
+from bilt_mm.photos.decoding import Box
 from bilt_mm.photos.exif import read_exif
-from bilt_mm.photos.manifest import Manifest
+from bilt_mm.photos.manifest import Manifest, box_cell
 from bilt_mm.version import __version__
 
-# Larger batches outgrow a processor's cache, and the memory that its allocator keeps at hand.
-_CPU_BATCH, _GPU_BATCH = 8, 64
-_RECALLED_AT_ONCE, _MOST_THREADS = 256, 16
+_RECALLED_AT_ONCE = 256
 
 
 class FeatureNetwork:
@@ -73,36 +71,35 @@ class FeatureNetwork:
         """Shape (N, C), in float32 and on the CPU. They are cached by the picture, the weights and the pipeline."""
         # An id ignores a JPEG's tags, of which one turns the picture.
         keys = [
-            number.tobytes() + bytes([read_exif(file).orientation])
-            for number, file in zip(pictures.ids, pictures.files, strict=True)
+            number.tobytes() + bytes([read_exif(file).orientation]) + box_cell(box).encode()
+            for number, file, box in zip(pictures.ids, pictures.files, pictures.boxes, strict=True)
         ]
-        files = dict(zip(keys, pictures.files, strict=True))
-        distinct, size = list(files), _CPU_BATCH if self._device.type == "cpu" else _GPU_BATCH
+        sources = dict(zip(keys, zip(pictures.files, pictures.boxes, strict=True), strict=True))
+        distinct = list(sources)
         found: dict[bytes, bytes] = {}
         with closing(Cache(f"features-{self._name}")) as cache:
             for first in range(0, len(distinct), _RECALLED_AT_ONCE):
                 found |= cache.recall(distinct[first : first + _RECALLED_AT_ONCE])
             new = [key for key in distinct if key not in found]
-            with (
-                ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool,
-                progress("Looking at the photos", len(distinct), len(found)) as advance,
-            ):
-                for first in range(0, len(new), size):
-                    batch = new[first : first + size]
-                    rows = self._of_inputs(list(pool.map(self._input, [files[key] for key in batch])))
-                    computed = {key: row.tobytes() for key, row in zip(batch, rows, strict=True)}
+            self.network.to(self._device)
+            batches = in_batches(
+                new, lambda own: [self._input(*sources[key]) for key in own], self._of_inputs, self._device
+            )
+            with progress("Looking at the photos", len(distinct), len(found)) as advance, closing(batches):
+                waiting = iter(new)
+                for rows in batches:
+                    computed = {next(waiting): row.tobytes() for row in rows}
                     cache.keep(computed.items())
                     found |= computed
-                    advance(len(batch))
+                    advance(len(rows))
         joined = np.frombuffer(bytearray().join(found[key] for key in keys), np.float32)
         return torch.from_numpy(joined.reshape(len(keys), -1 if keys else 0))
 
-    def _input(self, file: str) -> Tensor:
-        return self._pipeline({"img_path": file})["inputs"]
+    def _input(self, file: str, box: Box | None) -> Tensor:
+        return self._pipeline({"img_path": file, "box": box})["inputs"]
 
-    @torch.no_grad()
     def _of_inputs(self, inputs: Sequence[Tensor]) -> np.ndarray:
-        network = self.network.to(self._device)
+        network = self.network
         images = network.data_preprocessor({"inputs": torch.stack(list(inputs))})["inputs"]
         return network.extract_feat(images)[-1].float().cpu().numpy()
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bilt_mm.features.neighbours import directions
+from bilt_mm.functional.grouping import places_within
 
 _MOST_COMPARED, _WIDTH_AT = 6000, 20
 
@@ -81,12 +82,6 @@ def doubts_of(margins: Tensor, heights: Tensor) -> Tensor:
     """Shape (N,): the mean of two ranks from 0 to 1, for a small lead of the best class, and for an unfamiliar look."""
     first, second = ((-values).argsort(stable=True).argsort() for values in (margins, heights))
     return (first + second) / (2 * len(margins))
-
-
-def places_within(groups: Tensor) -> Tensor:
-    """Shape (N,): how many before each are of its group."""
-    order = groups.argsort(stable=True)
-    return (torch.arange(len(groups)) - torch.searchsorted(groups[order], groups[order]))[order.argsort()]
 
 
 def _most_telling(heap: Heap, is_open: Tensor, is_known: Tensor, room: Tensor, count: int) -> Tensor:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from bilt_mm.features.neighbours import directions, nearest
 from bilt_mm.features.partial_labels import agree
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.photos.exif import first_frames
 
 _NEIGHBOURS = 10
 # Divided by the number of photos: the share of the mean variance that whitening adds to each direction's.
@@ -19,13 +20,17 @@ _RIDGE, _LEAST_RIDGE = 1500, 0.3
 # As shares of the usual distance within a class: what is near among independent photos, and among bursts.
 _NEAR, _NEAR_IN_BURSTS = 0.55, 0.67
 _LEAST_USUAL = 0.4
-_BURST_SECONDS = 10
-# More photos than this in one second show a clock that has stopped.
-_MOST_AT_ONCE = 30
 _LEAST_CORRELATION = 0.1
 
 
-def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.ndarray, times: np.ndarray) -> Tensor:
+def find_scenes(
+    tree: Hierarchy,
+    features: Tensor,
+    nodes: Tensor,
+    folders: np.ndarray,
+    times: np.ndarray,
+    originals: np.ndarray | None = None,
+) -> Tensor:
     """Shape (N,): a number for each photo's scene, which is all that a chain of links leads to.
 
     Two photos whose labels agree are linked if they were taken within ten seconds in one folder, or if they are much
@@ -39,6 +44,7 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
         nodes: Shape (N,): the labels, with the root for none.
         folders: Shape (N,): a number for each photo's folder.
         times: Shape (N,): in seconds, or NaN.
+        originals: Shape (N,): for the boxes of one picture, the row of the first.
     """
     if len(nodes) < 2:
         return torch.arange(len(nodes))
@@ -51,23 +57,17 @@ def find_scenes(tree: Hierarchy, features: Tensor, nodes: Tensor, folders: np.nd
     # Where most photos have a near one, those that are a little further off are frames of the same scenes.
     bursts = float((relative.amin(dim=1) < _NEAR).float().mean())
     is_near = relative < np.interp(bursts, (0.25, 0.6), (_NEAR, _NEAR_IN_BURSTS))
-    # A photo of another class in between does not part two of one class.
-    timed = torch.cat(
-        [_taken_together(own, times) for own in (folders, folders * tree.num_nodes + nodes.numpy())], dim=1
-    )
-    timed = timed[:, agree(tree, *nodes[timed])]
-    pairs = torch.cat([torch.stack([rows[is_near], others[is_near]]), timed], dim=1)
-
+    # Where two classes share a burst, each has its own chain.
+    firsts = (first_frames(own, times) for own in (folders, folders * tree.num_nodes + nodes.numpy()))
+    timed = torch.cat([_in_turn(own, times) for own in firsts], dim=1)
+    pairs = torch.cat([torch.stack([rows[is_near], others[is_near]]), timed[:, agree(tree, *nodes[timed])]], dim=1)
     if 0 < len(labelled := np.flatnonzero(nodes != tree.root)) < len(nodes):
         sources = dijkstra(_graph(pairs, len(nodes)), False, labelled, True, unweighted=True, min_only=True)[2]
         guesses = nodes[np.where(sources < 0, np.arange(len(nodes)), sources)]
         pairs = pairs[:, agree(tree, *guesses[pairs])]
-    return _chains(pairs, len(nodes))
-
-
-def bursts_of(folders: np.ndarray, times: np.ndarray, seconds: float = _BURST_SECONDS) -> Tensor:
-    """The same by the clock alone: photos of one folder that follow each other within so many ``seconds``."""
-    return _chains(_taken_together(folders, times, seconds), len(times))
+    if originals is not None:
+        pairs = torch.cat([pairs, torch.stack([rows[:, 0], torch.from_numpy(originals)])], dim=1)
+    return torch.from_numpy(connected_components(_graph(pairs, len(nodes)), directed=False)[1]).long()
 
 
 def scene_weights(scenes: Tensor, values: Tensor) -> Tensor:
@@ -90,8 +90,10 @@ def _graph(pairs: Tensor, size: int) -> coo_array:
     return coo_array((np.ones(pairs.shape[1]), tuple(pairs.numpy().astype(np.int32))), shape=(size, size))
 
 
-def _chains(pairs: Tensor, size: int) -> Tensor:
-    return torch.from_numpy(connected_components(_graph(pairs, size), directed=False)[1]).long()
+def _in_turn(firsts: np.ndarray, times: np.ndarray) -> Tensor:
+    """Shape (2, M): the photos that follow each other within a burst."""
+    order = np.lexsort([times, firsts])
+    return torch.from_numpy(np.stack([order[:-1], order[1:]])[:, np.diff(firsts[order]) == 0])
 
 
 def _whitened(features: Tensor) -> Tensor:
@@ -125,14 +127,3 @@ def _usual_distance(tree: Hierarchy, features: Tensor, points: Tensor, nodes: Te
     distances = distances.where(nodes[first] < tree.root, distances.clamp(min=_LEAST_USUAL))
     distances = distances[is_named] if 10 * is_named.sum() > len(first) else distances
     return distances.quantile(0.6).clamp(min=1e-3) if len(distances) else torch.tensor(1.0)
-
-
-def _taken_together(folders: np.ndarray, times: np.ndarray, seconds: float = _BURST_SECONDS) -> Tensor:
-    """Shape (2, M): the pairs of photos that follow each other within a burst's time."""
-    _, inverse, counts = np.unique(
-        np.stack([folders, np.nan_to_num(times)]), axis=1, return_inverse=True, return_counts=True
-    )
-    rows = np.flatnonzero(~np.isnan(times) & (counts[inverse.ravel()] <= _MOST_AT_ONCE))
-    rows = rows[np.lexsort([times[rows], folders[rows]])]
-    is_pair = (np.diff(folders[rows]) == 0) & (np.diff(times[rows]) <= seconds)
-    return torch.from_numpy(np.stack([rows[:-1][is_pair], rows[1:][is_pair]]))

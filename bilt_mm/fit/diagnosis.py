@@ -50,6 +50,8 @@ def figures_of(model: FeatureModel) -> dict[str, Any]:
         "fine_tuning": "",
         "has_room": has_room and not model.post.unseen,
         "top_1": top_1,
+        "balances": bool(model.head.balance),
+        "boxes": any(model.pictures.boxes),
         "unlabelled": model.unlabelled,
         "unmeasured": [tree.names[leaf] for leaf in unmeasured],
     }

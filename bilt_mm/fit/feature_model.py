@@ -18,9 +18,11 @@ from bilt_mm.checkpoints import Checkpoint, records
 from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.engine.post_processor_config import build_post_processor
 from bilt_mm.features.folds import FittedHead, fit_head, margins_of
-from bilt_mm.features.scenes import scene_weights
+from bilt_mm.features.scenes import find_scenes, scene_weights
 from bilt_mm.fit.scene_split import learnt_rows, scenes_of
 from bilt_mm.hierarchy import Hierarchy, as_hierarchy
+from bilt_mm.messages import collected_warnings
+from bilt_mm.photos.exif import moments_of
 from bilt_mm.photos.manifest import RANDOM, Manifest
 from bilt_mm.photos.splitting import group_ids
 from bilt_mm.photos.unseen_classes import placed_labels
@@ -61,6 +63,7 @@ class FeatureModel:
         fitted: The head, and the scores of its folds.
         held_out: Those scores, as outputs.
         post: The calibration.
+        warnings: Those of that calibration.
     """
 
     def __init__(self, project: Project, weights: Checkpoint | None) -> None:
@@ -85,6 +88,7 @@ class FeatureModel:
             labels=self.nodes[scored],
             unseen=[None] * len(scored),
             weights=self.fitted.weights,
+            bursts=self._bursts(scored),
         )
         self.post: PostProcessor = build_post_processor({**project.cfg.post_processor, "hierarchy": None}, tree)
         parts = [self.held_out]
@@ -93,7 +97,8 @@ class FeatureModel:
                 pretended_unseen(self.fitted, self.held_out, self.nodes[~self._may_score]),
                 self.outputs(project.manifest.rows("calibration")),
             ]
-        self.post.fit_summaries(self.post.summary_of(Outputs.joined(parts)))
+        with collected_warnings() as self.warnings:
+            self.post.fit_summaries(self.post.summary_of(Outputs.joined(parts)))
 
     def head_on(self, rows: np.ndarray, nodes: Tensor) -> FittedHead:
         """Fitted on some of its photos, of which all have the labels ``nodes``."""
@@ -152,6 +157,14 @@ class FeatureModel:
         # Label smoothing asks for some probability for every class.
         head.take(fitted._replace(weight=_START * fitted.weight, bias=_START * fitted.bias.where(fitted.sizes > 0, 0)))
         return self._content(self._with(head), trained=self._tuned)
+
+    def _bursts(self, rows: Tensor) -> Tensor:
+        """A user's group may be a camera's whole season, whose frames would tell more together than a burst's do."""
+        pictures, nodes = self.pictures[rows.numpy()], self.nodes[rows]
+        alike = find_scenes(self.project.tree, self.features[rows], nodes, *moments_of(pictures.files))
+        return (
+            torch.stack([self.scenes[rows], nodes, alike]).unique(dim=1, return_inverse=True)[1] if len(rows) else rows
+        )
 
     def _with(self, head: nn.Module) -> nn.Module:
         return nn.ModuleDict({**dict(self._network.network.named_children()), "head": head})

@@ -26,7 +26,7 @@ from bilt_mm.fit.recipes import Recipe
 from bilt_mm.fit.scene_split import with_scenes, with_scenes_of
 from bilt_mm.fit.stages import METRICS, MODEL, REPORT, RUN, fit_in_stages
 from bilt_mm.fit.training import train_calibrate_test
-from bilt_mm.messages import counted, shell_words, tell, warn
+from bilt_mm.messages import collected_warnings, counted, shell_words, tell, warn
 from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import SPLITS, Manifest, shortest_path
 from bilt_mm.photos.saved_labels import saves_of
@@ -36,7 +36,19 @@ from bilt_mm.stored_state import upgraded, versioned
 CONFIG, RECORD = "config.py", "fit.json"
 FILES = FileNames()
 # These options may change from one call to the next, for their effect shows in the pictures and the trees.
-_MAY_CHANGE = ("photos", "labels", "label_options", "tree", "tree_options", "group_by", "rename", "device", "fine_tune")
+_MAY_CHANGE = (
+    "photos",
+    "labels",
+    "label_options",
+    "tree",
+    "tree_options",
+    "group_by",
+    "rename",
+    "boxes",
+    "box_confidence",
+    "device",
+    "fine_tune",
+)
 _DECISIVE = ("model", "train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler", "post_processor")
 # Each stage: what it makes, with the later ones, and the inputs that it is the first to use.
 _STAGES = {
@@ -100,6 +112,7 @@ class _Record:
         return _with_paths(self.options, lambda path: moved(path) if os.path.isabs(path) else path)
 
 
+@collected_warnings()
 def fit(
     folder: str | os.PathLike[str], options: Mapping[str, Any] | None = None, started: float | None = None
 ) -> dict[str, Any]:
@@ -263,7 +276,9 @@ def _digests(plan: Plan) -> dict[str, str]:
     for split in (*SPLITS, ""):
         own = manifest[manifest.rows(split) if split else manifest.left_out == UNLABELLED]
         digest = hashlib.sha256(bytes([holds_out_classes]))
-        for row in sorted(zip(own.ids.tolist(), own.labels, own.groups, map(str, own.origins), strict=True)):
+        for row in sorted(
+            zip(own.ids.tolist(), own.labels, own.groups, map(str, own.origins), map(str, own.boxes), strict=True)
+        ):
             digest.update(ascii(row).encode())
         digests[split] = digest.hexdigest()
     return digests
@@ -308,7 +323,7 @@ def _with_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dic
     """The options, with ``change`` applied to each value that may name a file."""
     changed = dict(options)
     for key, value in options.items():
-        if key in ("photos", "labels"):
+        if key in ("photos", "labels", "boxes"):
             changed[key] = [change(os.fspath(path)) for path in ([value] if isinstance(value, str) else value)]
         elif key in ("tree", "start", "names", "classes") and isinstance(value, str):
             changed[key] = change(value)

@@ -19,11 +19,13 @@ from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.messages import counted, listed
 from bilt_mm.photos import leaks, unseen_classes
+from bilt_mm.photos.boxes import read_boxes
 from bilt_mm.photos.class_names import shown
 from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.labelling import LACKS_LABEL, PhotoOptions, read_photos
 from bilt_mm.photos.manifest import SPLITS, Manifest
 from bilt_mm.photos.splitting import draws, group_ids, with_all_splits
+from bilt_mm.photos.table_labels import TWO_LABELS
 
 TARGET_ACCURACY = 0.95
 HELD_OUT_SHARE = 0.25
@@ -107,6 +109,12 @@ class Plan:
         manifest, taxonomy = leaks.without_contradictions(photos.manifest), photos.taxonomy
         if on_features:
             manifest = _with_unlabelled(manifest)
+        if options.boxes:
+            detections = read_boxes(options.boxes, manifest.files.tolist(), options.box_confidence)
+            manifest = detections.cut(
+                manifest, np.flatnonzero(np.isin(manifest.left_out, ["", UNLABELLED, TWO_LABELS]))
+            )
+            manifest = detections.labelled_by_box(manifest, taxonomy)
         manifest = manifest.updated(manifest.is_used & (manifest.splits == ""), splits="train")
         manifest = manifest.updated(~manifest.is_used, splits="")
         if not len(manifest.rows("train")):

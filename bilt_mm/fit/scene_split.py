@@ -34,7 +34,7 @@ def scenes_of(pictures: Manifest, tree: Hierarchy, nodes: Tensor, features: Tens
         # A copy goes with its original.
         pairs = zip(pictures.groups[pictures.originals], pictures.ids.view(np.uint64), strict=True)
         return column(group or f"picture {number:016x}" for group, number in pairs)
-    scenes = find_scenes(tree, features, nodes, *moments_of(pictures.files))
+    scenes = find_scenes(tree, features, nodes, *moments_of(pictures.files), pictures.originals)
     return column(f"scene {number + 1}" for number in scenes.tolist())
 
 

@@ -37,7 +37,7 @@ def fit_in_stages(cfg: Config, folder: Path, fine_tune: bool | None) -> None:
         if (folder / METRICS).exists() and (folder / REPORT / DATA).exists():
             tell(f"\n{folder / MODEL} is finished, and is not trained again.")
         else:
-            _test(FeatureModel(Project.of(cfg), stored), folder)
+            _test(FeatureModel(Project.of(cfg), stored), figures, folder)
         return
 
     project, kept_first = Project.of(cfg), folder / RUN / FIRST_MODEL
@@ -49,7 +49,7 @@ def fit_in_stages(cfg: Config, folder: Path, fine_tune: bool | None) -> None:
         save_tensors(model.checkpoint(figures), folder / MODEL)
     if figures["has_room"] if fine_tune is None else fine_tune:
         (folder / METRICS).unlink(missing_ok=True)
-        _report(model, model.held_out, folder, is_held_out=True)
+        _report(model, figures, model.held_out, folder, is_held_out=True)
         share = f" Its best class is right for {figures['top_1']:.0%} of new scenes." if len(model.held_out) else ""
         tell(
             f"\n{folder / MODEL} is ready to use.{share} Fine-tuning now, which replaces it only if that does better. "
@@ -58,8 +58,9 @@ def fit_in_stages(cfg: Config, folder: Path, fine_tune: bool | None) -> None:
         if not kept_first.exists():
             copy_file(folder / MODEL, kept_first)
         model, outcome = _better_of(model, _fine_tuned(model))
-        save_tensors(model.checkpoint(figures_of(model) | {"fine_tuning": outcome}), folder / MODEL)
-    _test(model, folder)
+        figures = figures_of(model) | {"fine_tuning": outcome}
+        save_tensors(model.checkpoint(figures), folder / MODEL)
+    _test(model, figures, folder)
 
 
 def _fine_tuned(first: FeatureModel) -> FeatureModel | None:
@@ -101,7 +102,7 @@ def _better_of(first: FeatureModel, second: FeatureModel | None) -> tuple[Featur
     return (second, "kept") if wins else (first, "lost")
 
 
-def _test(model: FeatureModel, folder: Path) -> None:
+def _test(model: FeatureModel, figures: dict[str, Any], folder: Path) -> None:
     """On the user's test set. The folds stand in for one that has no known class."""
     manifest = model.project.manifest
     rows = manifest.rows("test")
@@ -109,12 +110,16 @@ def _test(model: FeatureModel, folder: Path) -> None:
     outputs = model.outputs(rows)
     if unseen := sorted(set(filter(None, outputs.unseen))):
         tell(unseen_warning(unseen))
-    metrics = _report(model, Outputs.joined([model.held_out, outputs]) if is_held_out else outputs, folder, is_held_out)
+    metrics = _report(
+        model, figures, Outputs.joined([model.held_out, outputs]) if is_held_out else outputs, folder, is_held_out
+    )
     with atomic_path(folder / METRICS) as path:
         path.write_text(json.dumps(metrics, indent=1) + "\n")
 
 
-def _report(model: FeatureModel, outputs: Outputs, folder: Path, is_held_out: bool) -> dict[str, Any]:
+def _report(
+    model: FeatureModel, figures: dict[str, Any], outputs: Outputs, folder: Path, is_held_out: bool
+) -> dict[str, Any]:
     """Write it, unless no photo of a known class can be scored, and return the metrics."""
     tree, post = outputs.tree, model.post
     if all(outputs.unseen):
@@ -138,5 +143,7 @@ def _report(model: FeatureModel, outputs: Outputs, folder: Path, is_held_out: bo
         lambda at: thumbnail(rows[at].file or ""),
         None,
         model.class_sizes,
+        figures,
+        model.warnings,
     )
     return Outcomes(tree, rows).metrics(_TOPK, model.class_sizes)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from bilt_mm.calibration import Answers, PostProcessor
+from bilt_mm.calibration import Answers, PostProcessor, SelectivePostProcessor
 from bilt_mm.calibration.checklist import Checklist
 from bilt_mm.calibration.decider import Ranking
 from bilt_mm.calibration.drift import drift_warning, signs_of
 from bilt_mm.calibration.mix import evenly
 from bilt_mm.calibration.outputs import MAX_NUMBERS, Outputs
+from bilt_mm.calibration.pooling import for_groups
 from bilt_mm.calibration.selective import FAR_SHARE
 from bilt_mm.calibration.softmax_climbing import softmax_sums
 from bilt_mm.checkpoints.records import CALIBRATE_COMMAND
@@ -28,6 +29,21 @@ NOT_CALIBRATED = (
 _COMMONEST_NAMED = 3
 
 
+def promise_of(post: PostProcessor) -> str:
+    """What its trusted labels are worth."""
+    if "confidence" in post.goal:
+        return (
+            f"The trusted label is the most specific one whose confidence reaches {100 * post.goal['confidence']:g}%."
+        )
+    unseen = f", with up to {post.unseen:.0%} of unseen classes" if post.unseen else ""
+    given = "that are not withdrawn are right, and as many of those that name a class"
+    return (
+        f"On pictures like the calibration's{unseen}, {100 * post.goal['target_accuracy']:g}% of the trusted labels "
+        f"{given if isinstance(post, SelectivePostProcessor) else 'are right'}. The best leaf is trusted when its "
+        "confidence reaches the threshold."
+    )
+
+
 class Answerer:
     """Gives one model's outputs their best leaf, their trusted label and the confidence at each level.
 
@@ -38,8 +54,11 @@ class Answerer:
         ranking: How the model decides, so that it can do so anew for a place.
         only: A place's checklist.
         top: Give each result this many best leaves.
+        frames: The usual number of frames that each row of the outputs is pooled from.
 
     Attributes:
+        fits_pictures: False if it is known that they are not what it was calibrated on.
+        last_used: The calibration that :meth:`answered` used last, which may be adapted.
         is_assured: Whether nothing spoke against the goal for the pictures that :meth:`answered` took last.
     """
 
@@ -51,12 +70,21 @@ class Answerer:
         ranking: Ranking | None = None,
         only: Checklist | None = None,
         top: int = 0,
+        frames: int = 1,
     ) -> None:
         if top < 0:
             raise InputError(f"The number of best leaves must be 1 or more, not {top}.")
-        self.tree, self.post_processor, self.top, self._ranking = tree, post_processor, top, ranking
+        self.tree, self.post_processor, self.top, self.ranking = tree, post_processor, top, ranking
         self._sums = softmax_sums(tree) if post_processor is None else None
-        self.is_assured = False
+        self.is_assured, self.fits_pictures, self.last_used = False, True, post_processor
+        if post_processor and (of_groups := for_groups(post_processor, frames)):
+            self.post_processor = of_groups
+        elif post_processor:
+            warn(
+                "The model was calibrated on single pictures, since it knows of few bursts. A group's answer is "
+                "usually the safer one, but the target is not assured for it."
+            )
+            self.fits_pictures = False
         if only is not None:
             self.post_processor = self._calibrated("A checklist").only(only, taxonomy, ranking)
 
@@ -82,6 +110,7 @@ class Answerer:
                 raise InputError(f"Adapting takes up to {most:,} pictures for this model. Give it one place at a time.")
             batches = [outputs.cpu() for outputs in batches]
             post = self._adapted(post, batches)
+        self.last_used = post
         for outputs in batches:
             yield self(outputs, post)
             if post is not None:
@@ -95,7 +124,7 @@ class Answerer:
                 )
             if difference := drift_warning(post, torch.cat(signs), post.shift is not None):
                 warn(difference)
-            self.is_assured = post.is_assured and not difference
+            self.is_assured = post.is_assured and self.fits_pictures and not difference
 
     def results(self, outputs: Outputs, answers: Answers) -> list[Result]:
         """The result of each row."""
@@ -126,7 +155,7 @@ class Answerer:
             return post
         rows = [row for outputs in batches for row in outputs.logits]
         sample = torch.stack([rows[at] for at in evenly(torch.arange(len(rows)), self.tree.num_classes).tolist()])
-        moved = post.adapt_in_tree_order(sample, self._ranking)
+        moved = post.adapt_in_tree_order(sample, self.ranking)
         if moved.shift is not post.shift and moved.shift is not None:
             risen = moved.shift.topk(min(_COMMONEST_NAMED, int((moved.shift > 0).sum()))).indices.tolist()
             names = listed(self.tree.names[leaf] for leaf in risen)

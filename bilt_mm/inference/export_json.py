@@ -29,7 +29,12 @@ def export_json(trained: TrainedModel, input_shape: Sequence[int | None], output
         "root": tree.root,
         "levels": tree.level_names,
         "nodes": [
-            {"name": name, "parent": None if node == tree.root else parent, "path": list(tree.path(node))}
+            {
+                "name": name,
+                "parent": None if node == tree.root else parent,
+                "path": list(tree.path(node)),
+                "aliases": list(tree.aliases.get(node, ())),
+            }
             for node, (name, parent) in enumerate(zip(tree.names, tree.parents, strict=True))
         ],
     }

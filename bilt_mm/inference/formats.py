@@ -1,14 +1,16 @@
-"""Results as lines of a table, of CSV or of JSON Lines, each made as its result comes."""
+"""Results as lines of a table, as its rows or as JSON Lines, each made as its result comes."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.inference.answerer import Result
 from bilt_mm.messages import escaped, printable
-from bilt_mm.tables import csv_line, table_lines
+from bilt_mm.photos.manifest import box_cell
+from bilt_mm.tables import table_lines
 
 WITHDRAWN = "(withdrawn)"
 # One long name should not push every row off the screen.
@@ -27,6 +29,8 @@ def text_lines(
     widths = [max(len(title), width) for title, width in columns.items()]
 
     def row(result: Result) -> list[str]:
+        if "detected" in result:
+            return [result["img_path"], trusted_label(result), *[""] * (len(columns) - 2)]
         cells, steps = [result["img_path"], printable(result["pred_class"])], " > ".join(level_steps(result))
         if calibrated:
             cells += [printable(trusted_label(result)), trusted_confidence(result)]
@@ -39,22 +43,33 @@ def text_lines(
     return table_lines(list(columns), map(row, results), text_columns=len(columns), widths=widths)
 
 
-def csv_lines(results: Iterable[Result], tree: Hierarchy, unseen: bool = False, top: int = 0) -> Iterator[str]:
-    """A header and a row for each result. The trusted columns of an uncalibrated model are empty."""
+def answer_rows(
+    results: Iterable[Result], levels: Sequence[str], unseen: bool = False, top: int = 0, boxes: bool = False
+) -> Iterator[Sequence[Any]]:
+    """The headings, and a row for each result. The trusted columns of an uncalibrated model are empty."""
     header = ["file", "best_leaf", "trusted_label", "trusted_level", "trusted_confidence"]
-    header += [f"{level}_{part}" for level in tree.level_names for part in ("label", "confidence")]
-    ranks = [f"top{rank}_{part}" for rank in range(1, top + 1) for part in ("label", "score")]
-    yield csv_line([*header, "threshold", *["unseen"] * unseen, *ranks])
+    header += [f"{level}_{part}" for level in levels for part in ("label", "confidence")]
+    header += ["threshold", *["unseen"] * unseen]
+    header += [f"top{rank}_{part}" for rank in range(1, top + 1) for part in ("label", "score")]
+    yield [*header, "group", "time", *["box"] * boxes]
     for result in results:
-        trusted = ["", "", ""]
-        if result["pred_node"] is not None:
-            level = ["", *tree.level_names][len(result["pred_path"])]
-            trusted = [trusted_label(result), level, result["pred_confidence"] if result["pred_path"] else ""]
-        levels = [level[key] for level in result["pred_levels"] for key in ("name", "confidence")]
-        extras = [result.get("pred_threshold"), *[result.get("pred_unseen")] * unseen]
-        best = [leaf[key] for leaf in result.get("pred_top", ()) for key in ("name", "score")]
-        cells = [result["img_path"], result["pred_class"], *trusted, *levels, *extras, *best]
-        yield csv_line(["" if cell is None else cell for cell in cells] + [""] * (len(ranks) - len(best)))
+        cells = [result["img_path"], result.get("pred_class"), None, None, None]
+        if "detected" in result or result["pred_node"] is not None:
+            path = result.get("pred_path")
+            cells[2:] = (
+                trusted_label(result),
+                *((levels[len(path) - 1], result["pred_confidence"]) if path else (None, None)),
+            )
+        if "detected" not in result:
+            cells += [level[key] for level in result["pred_levels"] for key in ("name", "confidence")]
+            cells += [result["pred_threshold"], *[result.get("pred_unseen")] * unseen]
+            cells += [leaf[key] for leaf in result.get("pred_top", ()) for key in ("name", "score")]
+        cells += [None] * (len(header) - len(cells)) + [
+            result["group"],
+            result["time"],
+            *[box_cell(result.get("box"))] * boxes,
+        ]
+        yield ["" if cell is None else cell for cell in cells]
 
 
 def json_lines(results: Iterable[Result]) -> Iterator[str]:
@@ -65,6 +80,8 @@ def json_lines(results: Iterable[Result]) -> Iterator[str]:
 
 def trusted_label(result: Result) -> str:
     """The name of a calibrated model's answer. The root's own name would pass for a class."""
+    if "detected" in result:
+        return f"({result['detected']})"
     return result["pred_name"] if result["pred_path"] else WITHDRAWN
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,20 @@ from torch import Tensor
 from bilt_mm.config_sections import sections, type_name
 from bilt_mm.datasets.loading import LOADERS, LoadPicture
 from bilt_mm.errors import InputError
-from bilt_mm.photos.decoding import Picture, decode
+from bilt_mm.photos.decoding import Box, Picture, decode
+from bilt_mm.photos.manifest import Manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Crop:
+    """A part of a picture file."""
+
+    file: str
+    box: Box
+
+    def __fspath__(self) -> str:
+        return self.file
+
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image | Tensor | bytes
 SOURCE_TYPES = (str, os.PathLike, np.ndarray, Image.Image, Tensor, bytes)
@@ -37,7 +51,9 @@ _ASK_FOR_ORDER = (
 
 
 class UnreadableImageError(InputError):
-    """An image cannot be opened, decoded or transformed."""
+    """An image cannot be opened, decoded or transformed. ``file`` is its path, if it has one."""
+
+    file: str | None = None
 
 
 class Preprocessing:
@@ -93,12 +109,14 @@ class Preprocessing:
                 raise ValueError(f"it has {len(packed['inputs'])} channels, and the model takes {self._means}")
         except Exception as error:  # decoders and transforms raise anything from AssertionError to cv2.error
             reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-            raise UnreadableImageError(f"{path or 'An image'} cannot be used: {reason}") from error
+            failure = UnreadableImageError(f"{path or 'An image'} cannot be used: {reason}")
+            failure.file = path
+            raise failure from error
         return packed
 
     def shown(self, source: ImageSource) -> np.ndarray:
         """The picture in RGB, for a person to look at."""
-        return decode(self._decodable(source), least_side=self.decoding["least_side"])
+        return decode(self._decodable(source), least_side=self.decoding["least_side"], box=getattr(source, "box", None))
 
     def _pixels(self, source: ImageSource) -> np.ndarray:
         if isinstance(source, np.ndarray) and self.decoding["channels"] == "unchanged":
@@ -107,7 +125,7 @@ class Preprocessing:
             return image.astype(np.float32) if self._loader.to_float32 else image
         picture = self._decodable(source)
         if isinstance(picture, bytes):
-            return self._loader.pixels(picture, channels=self.decoding["channels"])
+            return self._loader.pixels(picture, channels=self.decoding["channels"], box=getattr(source, "box", None))
         return decode(picture, **self.decoding)
 
     def _decodable(self, source: ImageSource) -> bytes | Picture:
@@ -130,6 +148,11 @@ class Preprocessing:
                 f"it is {source.dtype} of shape {source.shape}, not uint8 of shape (H, W), (H, W, 3) or (H, W, 4)"
             )
         return _red_and_blue_swapped(source) if self.channel_order == "bgr" else source
+
+
+def sources_of(manifest: Manifest) -> list[ImageSource]:
+    """Each row's file, or its crop."""
+    return [Crop(file, box) if box else file for file, box in zip(manifest.files, manifest.boxes, strict=True)]
 
 
 def _is_colour_array(source: Any) -> bool:

@@ -50,6 +50,8 @@ class TrainedModel:
         post_processor: Its calibration, if any.
         decision: The rules by which it ranks, if its config has a ``decision_rule``.
         tuning: How its weights are best laid out.
+        settings: All of its config that decides a picture's outputs, as text.
+        needs_boxes: Whether it has learnt from a detector's crops.
     """
 
     classifier: BaseClassifier
@@ -59,6 +61,8 @@ class TrainedModel:
     post_processor: PostProcessor | None
     decision: Decision | None
     tuning: Tuning
+    settings: str
+    needs_boxes: bool
 
     @property
     def tree(self) -> Hierarchy:
@@ -121,7 +125,20 @@ def load_trained(
         rules = cfg["decision_rule"] if trusted else _harmless_rules(copy.deepcopy(cfg["decision_rule"]))
         decision = Decision(rules, outputs.tree, outputs, classifier)
     reader = SampleReader(outputs.tree, outputs)
-    return TrainedModel(classifier, preprocessing, reader, stored.taxonomy, post, decision, Tuning.of(cfg))
+    settings = ascii(
+        (
+            cfg["model"],
+            cfg.get("data_preprocessor"),
+            cfg.get("decision_rule"),
+            preprocessing.steps,
+            preprocessing.decoding,
+            outputs.tree.to_dict(),
+        )
+    )
+    needs_boxes = bool(stored.fit_figures.get("boxes"))
+    return TrainedModel(
+        classifier, preprocessing, reader, stored.taxonomy, post, decision, Tuning.of(cfg), settings, needs_boxes
+    )
 
 
 def _preprocessing(cfg: Any, tree: Hierarchy, trusted: bool, uses_own_rules: bool) -> Preprocessing:

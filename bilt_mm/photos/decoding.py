@@ -8,6 +8,7 @@ import functools
 import importlib.util
 import io
 import logging
+import math
 import re
 import struct
 from contextlib import suppress
@@ -63,6 +64,7 @@ def decode(
     least_side: int | None = None,
     library: str = OWN_LIBRARY,
     dtype: str = "uint8",
+    box: Box | None = None,
 ) -> np.ndarray:
     """The pixels of a picture, from 0 to 255. The options are the keys of ``decode`` in an export's JSON.
 
@@ -75,10 +77,13 @@ def decode(
         library: What decoded the model's training pictures: ours, or "cv2" and the like, which ignore transparency and
             take the upper half of 16 bits.
         dtype: "uint8", or "float32".
+        box: Give only this part.
 
     Raises:
         ValueError: If the file cannot be read, with the reason.
     """
+    if box and least_side:
+        least_side = math.ceil(least_side / min(box[2:]))
     try:
         if isinstance(source, bytes) and source.startswith(_JPEG_START):
             source = _with_end_marker(source)
@@ -88,7 +93,18 @@ def decode(
             pixels = _unchanged(picture) if channels == "unchanged" else _shown(picture, orientation, channels, library)
     except Exception as error:  # each decoder has its own
         raise ValueError(str(error).strip() or type(error).__name__) from error
+    pixels = cut_out(pixels, box)
     return pixels if dtype == "uint8" else pixels.astype(dtype)
+
+
+def cut_out(pixels: np.ndarray, box: Box | None) -> np.ndarray:
+    """The pixels that a box touches."""
+    if box is None:
+        return pixels
+    (left, top, width, height), (rows, columns) = box, pixels.shape[:2]
+    first_row, first_column = min(rows - 1, int(top * rows + 0.01)), min(columns - 1, int(left * columns + 0.01))
+    last_row, last_column = math.ceil((top + height) * rows - 0.01), math.ceil((left + width) * columns - 0.01)
+    return pixels[first_row : max(first_row + 1, last_row), first_column : max(first_column + 1, last_column)].copy()
 
 
 def problem_with(content: bytes) -> str:

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -181,26 +182,31 @@ def _label_studio(tasks: Iterable[Record], group_by: str) -> Iterator[Record]:
         yield {**facts, **answers}
 
 
+def package_table(file: TextFile, package: Record, name: str, *needed: str) -> Iterator[dict[str, str]]:
+    """The rows of one of a Camtrap DP package's tables."""
+    paths = [part.get("path") for part in package["resources"] if part.get("name") == name]
+    if not paths or not isinstance(paths[0], str):
+        raise file.error(f"A Camtrap DP package must name the file of its {name}.")
+    source = TextFile(file.path.parent / paths[0])
+    rows = source.rows()
+    _, header = next(rows, (0, ()))
+    if missing := [key for key in needed if key not in header]:
+        raise source.error(f"There is no column {missing[0]!r}, which Camtrap DP 1.0 requires.")
+    return ({key: cell(row, at) for at, key in enumerate(header)} for _, row in rows)
+
+
+def package_moment(file: TextFile, text: str) -> float:
+    """One of its times, in seconds."""
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+    except ValueError:
+        raise file.error(f"{text!r} is no time as Camtrap DP writes it: 2024-05-30T04:57:37+02:00.") from None
+
+
 def _camtrap_dp(file: TextFile, package: Record, group_by: str) -> Export:
     """A picture has its own observations or, without any, those of the event that it was taken in."""
 
-    def table(name: str, *needed: str) -> Iterator[dict[str, str]]:
-        paths = [part.get("path") for part in package["resources"] if part.get("name") == name]
-        if not paths or not isinstance(paths[0], str):
-            raise file.error(f"A Camtrap DP package must name the file of its {name}.")
-        source = TextFile(file.path.parent / paths[0])
-        rows = source.rows()
-        _, header = next(rows, (0, ()))
-        if missing := [key for key in needed if key not in header]:
-            raise source.error(f"There is no column {missing[0]!r}, which Camtrap DP 1.0 requires.")
-        return ({key: cell(row, at) for at, key in enumerate(header)} for _, row in rows)
-
-    def moment(text: str) -> float:
-        try:
-            return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
-        except ValueError:
-            raise file.error(f"{text!r} is no time as Camtrap DP writes it: 2024-05-30T04:57:37+02:00.") from None
-
+    table, moment = partial(package_table, file, package), partial(package_moment, file)
     places = {row["deploymentID"]: row for row in table("deployments", "deploymentID")}
     media = list(table("media", "mediaID", "deploymentID", "timestamp", "filePath"))
     timelines: dict[str, list[tuple[float, str]]] = defaultdict(list)

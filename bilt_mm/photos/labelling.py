@@ -44,6 +44,8 @@ class PhotoOptions:
     tree_options: Mapping[str, Any] = field(default_factory=dict)
     group_by: str | int | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
+    boxes: Sequence[str] = ()
+    box_confidence: float | None = None
 
     @property
     def sources(self) -> list[Source]:
@@ -67,9 +69,9 @@ class PhotoOptions:
     def as_words(self) -> list[str]:
         """As they are typed."""
         words = [os.path.join(".", root) if root.startswith("-") else root for root in map(os.fspath, self.photos)]
-        words += [word for file in self.labels for word in ("--labels", file)]
+        words += [word for name in ("labels", "boxes") for file in getattr(self, name) for word in (f"--{name}", file)]
         words += [word for old, new in self.rename.items() for word in class_names.rename_words(old, new)]
-        for name in ("tree", "group_by", "label_options", "tree_options"):
+        for name in ("tree", "group_by", "box_confidence", "label_options", "tree_options"):
             if (value := getattr(self, name)) not in (None, {}):
                 pairs = isinstance(value, Mapping) and [f"{key}={_typed(item)}" for key, item in value.items()]
                 words += [f"--{name.replace('_', '-')}", *(pairs or [str(value)])]
@@ -120,7 +122,7 @@ def read_photos(
     notes: list[str] = []
     if options.tree and os.path.realpath(options.tree) not in map(os.path.realpath, options.labels):
         taxonomy = read_tree(options.tree, options, notes)
-    tables = _read_tables(options, pictures, taxonomy or known)
+    tables = read_tables(options, pictures, taxonomy or known)
     pages = (table.saved.tree for table in reversed(tables) if table.saved)
     known = known or next(filter(None, pages), None)
     notes += [line for table in tables for line in (*table.reading, *table.describe_strays())]
@@ -186,7 +188,8 @@ def _is_class_folders(path: str) -> bool:
     return os.path.isdir(path) and not os.path.exists(os.path.join(path, PACKAGE))
 
 
-def _read_tables(options: PhotoOptions, pictures: PictureIndex, tree: Hierarchy | None) -> list[LabelTable]:
+def read_tables(options: PhotoOptions, pictures: PictureIndex, tree: Hierarchy | None) -> list[LabelTable]:
+    """Each of ``--labels`` that is a file."""
     paths = [
         (f"{number}:", file, own)
         for number, (path, own) in enumerate(options.sources, start=1)

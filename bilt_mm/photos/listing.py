@@ -14,10 +14,18 @@ FolderPath = tuple[str, ...]
 """The names that lead to a folder from the one that the user gave."""
 
 
-def image_folders(folder: Path, *, others: Counter[str] | None = None) -> Iterator[tuple[Path, list[Path]]]:
-    """:func:`picture_names`, as whole paths."""
-    for inner, names in picture_names(folder, others):
-        yield folder.joinpath(*inner), [folder.joinpath(*inner, name) for name in names]
+def picture_files(path: str | os.PathLike[str]) -> list[str]:
+    """A folder's pictures at any depth, in sorted order; or else the path itself."""
+    if not os.path.isdir(path):
+        return [os.fspath(path)]
+    others: Counter[str] = Counter()
+    folders = ((Path(path, *inner), names) for inner, names in picture_names(Path(path), others))
+    found = [str(folder / name) for folder, names in folders for name in names]
+    if others:
+        warn(f"{path}: {describe_others(others)}")
+    if not found:
+        warn(f"{path} holds no images.")
+    return found
 
 
 def picture_names(
@@ -44,7 +52,7 @@ def picture_names(
                 subfolders.append(entry.name)
             elif (suffix := os.path.splitext(entry.name)[1].lower()) in known:
                 names.append(entry.name)
-            elif others is not None:
+            elif others is not None and suffix != ".xmp":
                 others[suffix or "without a suffix"] += 1
     if names:
         yield inner, sorted(names)

@@ -3,8 +3,8 @@
 import os
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from bilt_mm.errors import InputError
 from bilt_mm.photos.decoding import picture_suffixes
-from bilt_mm.photos.listing import FolderPath, picture_names
+from bilt_mm.photos.listing import FolderPath, common_start, picture_names
 
 _ADDRESS = re.compile(r"\w+://|/data/(local-files|upload)/")
 
@@ -72,6 +72,25 @@ class PictureIndex:
                     start, first = os.path.join(root.joinpath(*path), "").removeprefix(f".{os.sep}"), len(self.files)
                     self.files += [start + name for name in names]
                     self.folders.append(Folder(root, path, slice(first, len(self.files))))
+        self._prepare()
+
+    @classmethod
+    def of_files(cls, files: Iterable[str]) -> "PictureIndex":
+        """Of these alone, which need not be at hand. Their root is the folder that holds them all."""
+        index, by_folder = cls([]), defaultdict(list)
+        for file in dict.fromkeys(files):
+            by_folder[os.path.dirname(file.replace("\\", "/"))].append(file)
+        paths = {folder: Path(os.path.abspath(folder)).parts for folder in by_folder}
+        top = common_start(paths.values())
+        index.roots = [Path(*top)]
+        for folder, own in by_folder.items():
+            first = len(index.files)
+            index.files += own
+            index.folders.append(Folder(index.roots[0], paths[folder][len(top) :], slice(first, len(index.files))))
+        index._prepare()
+        return index
+
+    def _prepare(self) -> None:
         self._folder_of = [at for at, (*_, rows) in enumerate(self.folders) for _ in range(rows.start, rows.stop)]
         self._names_above = [_names(os.path.abspath(root.joinpath(*path))) for root, path, _ in self.folders]
         self._has_loose_pictures = any(not folder.path for folder in self.folders)
@@ -94,6 +113,25 @@ class PictureIndex:
             path = unquote(name.partition("?d=")[2] or name.partition("?")[0])
             match = self._find(re.sub(r".*/data/upload/\d+/([0-9a-f]{8}-)?", "", "/" + path), near)
         return match
+
+    def match_all(self, names: Sequence[str], error: Callable[[str], Exception]) -> dict[str, int]:
+        """For each picture that one of the ``names`` means, that name's position.
+
+        A list of all cameras may be given with one camera's folder. Its names then fit better than the others'.
+        """
+        matches = [self.find(name) for name in names]
+        best = max((match.names_root for match in matches if match.names_root is not None), default=None)
+        places: dict[str, int] = {}
+        for at, (name, match) in enumerate(zip(names, matches, strict=True)):
+            if match.rows and match.names_root in (None, best):
+                first, *others = (self.files[row] for row in match.rows)
+                if others:
+                    raise error(f"{name!r} could be {first} or {others[0]}. Take one folder at a time.")
+                if places.setdefault(first, at) != at:
+                    raise error(
+                        f"{first} could be {names[places[first]]!r} or {name!r}. Put it into a folder of that name."
+                    )
+        return places
 
     def _find(self, name: str, near: Sequence[str]) -> Match:
         *folders, last = _names(name) or [""]
@@ -128,7 +166,7 @@ class PictureIndex:
             for folder, above in zip(self.folders, self._names_above, strict=True):
                 start = "".join(f"{name}/" for name in above[len(above) + 1 - len(ending) :])
                 for row in range(folder.rows.start, folder.rows.stop):
-                    key = start + _split_suffix(_plain(os.path.basename(self.files[row])))[0]
+                    key = start + _split_suffix(_names(self.files[row])[-1])[0]
                     # Nearly all are unique, and a list for each would take most of the memory.
                     known = index.setdefault(key, row)
                     if isinstance(known, list):

@@ -86,19 +86,16 @@ class SavedLabels:
     def rows(self, group_by: str | int | None = None, delimiter: str | None = None) -> Iterator[SavedRow]:
         """The groups are in the column ``group_by`` if a person has added that."""
         names = ("file", "label", str(group_by).lower() if str(group_by).lower() in self.header else "group")
-        names += ("split", "left_out", "id", "origin", "box")  # type: ignore[assignment]
+        names += ("split", "left_out", "id", "origin")  # type: ignore[assignment]
         columns = [self.header.index(name) if name in self.header else len(self.header) + 1 for name in names]
         for line, row in self.file.rows(delimiter):
             if line < self.first_line or facts_in(row):
                 continue
-            name, label, group, split, left_out, number, origin, box = (
-                self.file.value(row, at, line) for at in columns
-            )
+            name, label, group, split, left_out, number, origin = (self.file.value(row, at, line) for at in columns)
             if split.lower() not in ("", *SPLITS):
                 raise self.file.error(f"The split must be one of {', '.join(SPLITS)}, or be empty.", line)
             try:
-                # The id of a box is not that of its picture.
-                known = 0 if box else id_in(number), Origin.of(origin)
+                known = id_in(number), Origin.of(origin)
             except ValueError:
                 raise self.file.error(
                     "The id or the origin is damaged. Take the row from the first copy.", line

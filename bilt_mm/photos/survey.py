@@ -64,7 +64,7 @@ def survey(files: Sequence[str]) -> Survey:
     ):
         for first in [*firsts[turn:], *firsts[:turn]]:
             chunk = files[first : first + _FILES_AT_ONCE]
-            stamps = [_stamp(file) for file in chunk]
+            stamps = [stamp_of(file) for file in chunk]
             known = cache.recall(stamps)
             new = [at for at, stamp in enumerate(stamps) if stamp not in known]
             examined = dict(zip(new, pool.map(examine, [chunk[at] for at in new]), strict=True))
@@ -84,7 +84,7 @@ def describe_problems(problems: Mapping[str, str]) -> str:
     return "\n".join([f"Left out {counted(len(problems), 'picture')} that cannot be read:", *lines, *more])
 
 
-def _stamp(file: str) -> bytes:
+def stamp_of(file: str) -> bytes:
     """Changes whenever the file does."""
     try:
         status = os.stat(file)

@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,8 @@ from bilt_mm.errors import InputError
 from bilt_mm.evaluation import LCAMetric
 from bilt_mm.files import atomic_path
 from bilt_mm.hierarchy import Hierarchy
-from bilt_mm.messages import tell
+from bilt_mm.messages import tell, warnings_so_far
+from bilt_mm.report import findings
 from bilt_mm.report.contents import report_contents
 from bilt_mm.report.thumbnails import held_thumbnail, thumbnail
 from bilt_mm.stored_state import versioned
@@ -49,6 +50,9 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
     - ``format``, ``format_version``: "bilt_mm report" and 1.
     - ``run``: ``config``, ``checkpoint``, ``head``, ``tta``, ``post_processor``, ``goal``; and from ``fit``,
       ``out_of_fold``: whether its folds stand in for a test set.
+    - ``summary``: the sentences of the ``findings``, of the ``advice`` and of the run's ``warnings``.
+    - ``classes``: the ``target``, and for each of up to 3,000 ``rows`` its ``path``, its ``verdict``, and as in
+      ``promise`` how often an answer that names it is right.
     - ``images``, ``metrics``: the number of images, and ``LCAMetric``'s figures without their prefix.
     - ``worth``: what those labelled with a class are worth in independent images. The intervals go by that.
     - ``levels``: coarse to fine, ``name``, ``classes``, ``images``, ``accuracy`` (per cent).
@@ -63,7 +67,8 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
     - ``recall``: ``mean`` and ``by_size`` (per cent), and the ``worst`` classes: ``path``, ``images``, ``right``,
       ``training_images``.
     - ``promise``: ``by_branch``, ``by_class`` and ``by_depth``, each row a ``path`` or ``depth``, ``images``, and
-      ``accuracy`` with the ``low`` and ``high`` of Wilson's 95% interval (fractions).
+      ``accuracy`` with the ``low`` and ``high`` of Wilson's 95% interval (fractions). A withdrawn answer counts as
+      right there, and ``given`` has the same figures without those, or null.
     - ``unseen``: those four figures for each unseen class, with ``name``, ``nearest`` and ``usual_answer``.
       ``unseen_share`` is the share that the calibration allows for.
     - ``delta``: an ``axis``; ``values``, whole numbers that give Δ when multiplied by ``unit``, a row being an answer
@@ -113,8 +118,14 @@ def write_report(
     picture_of: Callable[[int], str | None],
     head: nn.Module | None = None,
     class_sizes: Tensor | None = None,
+    figures: Mapping[str, Any] | None = None,
+    warnings: Sequence[str] = (),
 ) -> None:
-    """Replace the two files, once both are complete. ``picture_of`` gives the URI of a row's picture."""
+    """Replace the two files, once both are complete.
+
+    ``picture_of`` gives the URI of a row's picture. ``figures`` are what ``fit`` has found of the model, and
+    ``warnings`` join those of the run.
+    """
     from bilt_mm.report.page import render_page  # it imports Jinja2 and matplotlib
 
     places = [place for place, row in enumerate(rows) if row.unseen is None]
@@ -122,12 +133,18 @@ def write_report(
         raise InputError("There is nothing to report: the test set is empty, or has no image of a known class.")
     data = {
         "run": run | {"post_processor": post and type(post).__name__, "goal": post and post.goal},
-        **report_contents(Outcomes(tree, rows), topk, head, class_sizes),
+        **report_contents(Outcomes(tree, rows), topk, head, class_sizes, _target(post)),
         "unseen_share": post and post.unseen,
     }
     for worst in data["worst"]:
         worst["index"] = places[worst["index"]]
-    page = render_page(data, [picture_of(worst["index"]) for worst in data["worst"]])
+    pictures, figures = [picture_of(worst["index"]) for worst in data["worst"]], figures or {}
+    data["summary"] = {
+        "findings": [*findings.quality(data, figures), *findings.last_round(figures)],
+        "advice": findings.advice(data, figures),
+        "warnings": list(dict.fromkeys([*warnings_so_far(), *warnings])),
+    }
+    page = render_page(data, pictures)
     stored = {"format": FORMAT, **versioned("report", **data)}
     text = json.dumps(stored, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     with atomic_path(folder / PAGE) as page_path, atomic_path(folder / DATA) as data_path:
@@ -135,6 +152,11 @@ def write_report(
         page_path.write_bytes(_OPENINGS[PAGE] + page.encode(errors="replace"))
         data_path.write_bytes(text.encode(errors="backslashreplace"))
     tell(f"The report is {folder / PAGE}.")
+
+
+def _target(post: PostProcessor | None) -> float:
+    goal = post.goal if post else {}
+    return goal.get("target_accuracy") or goal.get("confidence") or 0.95
 
 
 class _ReportHook(OutputsHook):

@@ -9,11 +9,15 @@ from bilt_mm.calibration.outcomes import Outcomes
 from bilt_mm.report.delta import learned_delta
 from bilt_mm.report.mistakes import confusion_matrices, frequent_confusions, mistake_bars, worst_mistakes
 from bilt_mm.report.nodes import class_recall, node_table
-from bilt_mm.report.trust import promise_by_part, trusted_answers, unseen_classes
+from bilt_mm.report.trust import class_verdicts, promise_by_part, trusted_answers, unseen_classes
 
 
 def report_contents(
-    outcomes: Outcomes, topk: Sequence[int], head: nn.Module | None, class_sizes: Tensor | None = None
+    outcomes: Outcomes,
+    topk: Sequence[int],
+    head: nn.Module | None,
+    class_sizes: Tensor | None = None,
+    target: float = 0.95,
 ) -> dict[str, Any]:
     """Every part of the report; one that does not apply is None or empty."""
     tree = outcomes.tree
@@ -28,6 +32,7 @@ def report_contents(
             {"name": name, "classes": size, "images": images, "accuracy": metrics.get(f"accuracy_level_{h}")}
             for h, (name, size, images) in enumerate(levels, start=1)
         ],
+        "classes": class_verdicts(outcomes, target),
         "recall": class_recall(outcomes, class_sizes),
         "mistakes": mistake_bars(outcomes),
         "confusion": confusion_matrices(outcomes),

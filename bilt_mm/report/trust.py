@@ -1,7 +1,7 @@
 """How correct, how specific and how well calibrated the trusted answers are, in all and in each part."""
 
-import math
 from collections import Counter, defaultdict
+from itertools import islice
 from typing import Any
 
 import torch
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from bilt_mm.calibration.outcomes import Outcomes
 from bilt_mm.functional.fallback_scores import fallback_scores, given_scores, is_correct
+from bilt_mm.functional.intervals import class_precision, shares_by, wilson_share
 from bilt_mm.report.nodes import MAX_NODES
 
 _CURVE_POINTS = 400
 _BINS = 10
-_Z = 1.96
+# How far below the target a class may lie, for all that its interval shows.
+_LEEWAY = 0.15
+ACCEPT, CHECK, TOO_FEW = "accept", "check", "too few to tell"
 
 
 def trusted_answers(outcomes: Outcomes) -> dict[str, Any] | None:
@@ -65,15 +68,47 @@ def promise_by_part(outcomes: Outcomes) -> dict[str, Any] | None:
     level = next((level for level, size in enumerate(tree.level_sizes, start=1) if size > 1), tree.depth)
     depths = torch.where(nodes < tree.num_classes, tree.depth, tree.node_depths[nodes])
 
+    is_given = nodes != tree.root
+
     def by_node(keys: Tensor) -> list[dict[str, Any]]:
-        rows = [{"path": tree.path(node), **share} for node, share in _shares(keys, correct, weights).items()]
-        return sorted(rows, key=lambda row: (row["high"], row["accuracy"]))[:MAX_NODES]
+        given = shares_by(keys[is_given], correct[is_given], weights[is_given])
+        rows = [
+            {"path": tree.path(node), **share, "given": given.get(node)}
+            for node, share in shares_by(keys, correct, weights).items()
+        ]
+        return sorted(rows, key=lambda row: (row["given"]["high"], row["accuracy"]) if row["given"] else (2, 0))[
+            :MAX_NODES
+        ]
 
     return {
         "by_branch": by_node(tree.ancestors[truths, level]) if level < tree.depth else [],
         "by_class": by_node(truths),
-        "by_depth": [{"depth": depth, **share} for depth, share in reversed(_shares(depths, correct, weights).items())],
+        "by_depth": [
+            {"depth": depth, **share} for depth, share in reversed(shares_by(depths, correct, weights).items())
+        ],
     }
+
+
+def class_verdicts(outcomes: Outcomes, target: float) -> dict[str, Any]:
+    """For each class, how often a trusted answer that names it is right; without a calibration, a best leaf.
+
+    One is accepted if it reaches the target, and its interval ends no more than 15 points below. It is to be checked
+    if it misses the target, by its whole interval or by one that is no wider than twice those points.
+    """
+    tree, kept = outcomes.tree, outcomes.has_leaf
+    answers = outcomes.answers[0] if outcomes.answers else outcomes.predictions[kept]
+    named = class_precision(answers, outcomes.truths[kept], outcomes.weights[kept], tree.num_classes)
+
+    def verdict(own: dict[str, Any]) -> str:
+        if own["accuracy"] >= target:
+            return ACCEPT if own["low"] >= target - _LEEWAY else TOO_FEW
+        return CHECK if own["high"] < target or own["high"] - own["low"] <= 2 * _LEEWAY else TOO_FEW
+
+    rows = [{"path": tree.path(leaf), "verdict": verdict(own), **own} for leaf, own in named.items()]
+    rows.sort(key=lambda row: (row["verdict"] != CHECK, row["accuracy"], -row["images"]))
+    never = (leaf for leaf in range(tree.num_classes) if leaf not in named)
+    rows += [{"path": tree.path(leaf), "verdict": TOO_FEW, "images": 0} for leaf in islice(never, MAX_NODES)]
+    return {"target": target, "rows": rows[:MAX_NODES]}
 
 
 def unseen_classes(outcomes: Outcomes) -> list[dict[str, Any]]:
@@ -89,21 +124,10 @@ def unseen_classes(outcomes: Outcomes) -> list[dict[str, Any]]:
             "name": name,
             "nearest": tree.path(truth),
             "usual_answer": tree.path(Counter(nodes).most_common(1)[0][0]),
-            **_share(int(is_correct(tree, torch.tensor(nodes), torch.tensor(truth)).sum()), len(nodes), worth[name]),
+            **wilson_share(
+                int(is_correct(tree, torch.tensor(nodes), torch.tensor(truth)).sum()), len(nodes), worth[name]
+            ),
         }
         for (name, truth), nodes in by_name.items()
     ]
     return sorted(listed, key=lambda row: row["accuracy"])[:MAX_NODES]
-
-
-def _shares(keys: Tensor, correct: Tensor, weights: Tensor) -> dict[int, dict[str, Any]]:
-    images, right, worth = (keys.bincount(values).tolist() for values in (None, correct.double(), weights))
-    return {key: _share(int(right[key]), count, worth[key]) for key, count in enumerate(images) if count}
-
-
-def _share(right: int, images: int, worth: float) -> dict[str, Any]:
-    """With Wilson's 95% interval, for images that are ``worth`` so many independent ones."""
-    share = right / images
-    centre, spread = share * worth + _Z**2 / 2, _Z * math.sqrt(worth * share * (1 - share) + _Z**2 / 4)
-    low, high = (min(1.0, max(0.0, (centre + side * spread) / (worth + _Z**2))) for side in (-1, 1))
-    return {"images": images, "accuracy": share, "low": low, "high": high}

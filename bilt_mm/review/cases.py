@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from bilt_mm.features.neighbours import directions, nearest
-from bilt_mm.features.picking import Heap, doubts_of, pick, places_within, random_share
+from bilt_mm.features.picking import Heap, doubts_of, pick, random_share
+from bilt_mm.functional.grouping import places_within
 from bilt_mm.photos.manifest import BULK, CHOSEN, RANDOM, Label, Manifest, column
 from bilt_mm.photos.splitting import draws
 from bilt_mm.review.priorities import Priorities
@@ -155,7 +156,7 @@ def _doubts(found: Surveyed, count: int, only_outvoted: bool, asked: Tensor) -> 
     """Beside pictures to label, only the firm doubts are worth a person's time."""
     if (priorities := found.priorities) is None:
         return []
-    is_doubted = torch.from_numpy(found.manifest.labels.astype(bool)) & ~asked
+    is_doubted = torch.from_numpy(found.manifest.labels.astype(bool) & found.manifest.is_used) & ~asked
     if only_outvoted:
         is_doubted &= priorities.is_outvoted & (priorities.probabilities[:, 0] > 0.5)
     rows = [row for row in priorities.ranking(is_doubted) if not found.manifest.origins[row].is_checked]

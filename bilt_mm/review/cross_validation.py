@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -54,7 +55,7 @@ def by_new_head(manifest: Manifest, taxonomy: Hierarchy, features: Tensor, scene
 def _labelled_part(manifest: Manifest, taxonomy: Hierarchy) -> tuple[Hierarchy, Tensor, Tensor]:
     """The tree of the labels; each picture's node there, or else the root; and each leaf's node in the taxonomy."""
     tree = tree_with_pictures(manifest[manifest.labels.astype(bool)], taxonomy)
-    labels = torch.from_numpy(manifest.nodes(tree))
+    labels = torch.from_numpy(np.where(manifest.is_used, manifest.nodes(tree), NO_NODE))
     leaves = Manifest.of(tree.classes, labels=map(tree.path, range(tree.num_classes))).nodes(taxonomy)
     return tree, labels.where(labels != NO_NODE, tree.root), torch.from_numpy(leaves)
 

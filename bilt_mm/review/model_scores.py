@@ -19,13 +19,14 @@ from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.hierarchy.spec import read_spec
 from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference.preprocessing import sources_of
 from bilt_mm.inference.scores_calibration import ScoresCalibration
 from bilt_mm.messages import progress, warn
 from bilt_mm.photos.labelling import PhotoOptions
 from bilt_mm.photos.manifest import Label, Manifest
 from bilt_mm.review.priorities import Chunk, Priorities, priorities_of, tell_unranked
 
-_BATCH_SIZE, _ROWS_AT_ONCE = 32, 1024
+_ROWS_AT_ONCE = 1024
 _NETWORK_KEYS = ("model", "data_preprocessor", "test_pipeline")
 
 
@@ -73,7 +74,7 @@ class ScoringModel:
             tell_unranked((is_lacking & ~is_trained).sum(), "the model lacks their class")
         rows = torch.from_numpy(~is_trained & ~is_lacking).nonzero()[:, 0]
         if features is None:
-            batches = self._inferencer.outputs(manifest.files[rows.numpy()].tolist(), _BATCH_SIZE)
+            batches = (outputs for _, outputs in self._inferencer.outputs(sources_of(manifest[rows.numpy()])))
         else:
             head = self._inferencer.model.head.cpu().requires_grad_(False)
             batches = (Outputs(tree, head(features[own])) for own in rows.split(_ROWS_AT_ONCE))

@@ -35,17 +35,18 @@ def page_pictures(
         file, side = manifest.files[row], max(_SMALL_SIDE // 2, round(scale * sides[row]))
         try:
             content = Path(file).read_bytes()
-            picture = Image.fromarray(decode(content, least_side=side))
+            picture = Image.fromarray(decode(content, least_side=side, box=manifest.boxes[row]))
         except (OSError, ValueError):  # saved scores need not name files that are here
             return "", ""
         address = ""
         if content.startswith(b"\xff\xd8"):
             address = _address(file, folder)
-        elif max(picture.size) > side:
+        elif max(picture.size) > side or manifest.boxes[row]:
             address = f"{_COPIES}/{int(manifest.ids[row]) % 2**64:016x}.jpg"
-            picture.thumbnail((_COPY_SIDE, _COPY_SIDE))
+            whole = Image.fromarray(decode(content)) if manifest.boxes[row] else picture
+            whole.thumbnail((_COPY_SIDE, _COPY_SIDE))
             with atomic_path(folder / address) as path:
-                picture.save(path, quality=90)
+                whole.save(path, quality=90)
         picture.thumbnail((side, side))
         return encoded(picture, "jpeg"), address
 

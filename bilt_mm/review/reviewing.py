@@ -1,7 +1,7 @@
 """From the user's photos and labels, and perhaps a model, to what a person should look at next."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,24 +11,26 @@ from torch import Tensor
 from bilt_mm.calibration.saved_scores import ScoresFile
 from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.errors import InputError
-from bilt_mm.features.scenes import bursts_of, find_scenes
+from bilt_mm.features.scenes import find_scenes
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.messages import counted, listed, tell, warn
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE, describe_licence, usable_size
+from bilt_mm.photos.boxes import read_boxes
 from bilt_mm.photos.class_folders import BY_FOLDER
 from bilt_mm.photos.class_names import with_new
-from bilt_mm.photos.exif import moments_of
+from bilt_mm.photos.exif import first_frames, moments_of
 from bilt_mm.photos.labelling import LACKS_LABEL, NoLabelsError, PhotoOptions, read_photos, read_tree
-from bilt_mm.photos.manifest import Label, Manifest, column
+from bilt_mm.photos.manifest import RANDOM, Label, Manifest, column
 from bilt_mm.photos.picture_index import PictureIndex
 from bilt_mm.photos.saved_labels import DROPPED, rounds_of
+from bilt_mm.photos.splitting import draws, group_ids
 from bilt_mm.photos.survey import survey
 from bilt_mm.photos.table_labels import PREDICTED
-from bilt_mm.review.cases import Case, Surveyed, cases_of
+from bilt_mm.review.cases import FRAMES, LOT_SEED, Case, Surveyed, cases_of
 from bilt_mm.review.cross_validation import by_cross_validation, by_new_head
 from bilt_mm.review.model_scores import ScoringModel, by_saved_scores
-from bilt_mm.review.priorities import Priorities
+from bilt_mm.review.priorities import Priorities, answer_priorities
 
 MAX_PICTURES = 1_000_000
 DEFAULT_SIZE = 160
@@ -75,8 +77,38 @@ def review_scores(file: ScoresFile, options: PhotoOptions, flags: ReviewOptions)
     """Of the rows of a file of saved scores."""
     manifest, tree, priorities = by_saved_scores(file, options, flags.model)
     manifest = replace(_require_few(manifest), ids=survey(manifest.files.tolist()).ids)
-    found = Surveyed(manifest, bursts_of(*moments_of(manifest.files)), None, priorities)
+    found = Surveyed(manifest, torch.from_numpy(first_frames(*moments_of(manifest.files))), None, priorities)
     return Review(found, cases_of(found, _shown(manifest, flags), 1)[0], tree)
+
+
+def review_sample(
+    tree: Hierarchy, scenes: Mapping[str, Sequence[str]], leaves: np.ndarray, confidences: np.ndarray, count: int
+) -> Review:
+    """Of so many answered scenes, drawn by lot. A larger sample begins with a smaller one.
+
+    Args:
+        tree: The model's.
+        scenes: The pictures of each, by its name.
+        leaves: Shape (U,): their best leaves.
+        confidences: Shape (U,).
+        count: The size of the sample.
+    """
+    drawn, pictures = draws(group_ids(scenes), LOT_SEED).argsort(kind="stable")[:count], list(scenes.values())
+    frames = [[*own[:1], *own[1 :: 1 + len(own) // FRAMES]] for own in (pictures[at] for at in drawn)]
+    manifest = Manifest.of([file for own in frames for file in own])
+    if not any(map(os.path.isfile, manifest.files)):
+        raise InputError(f"{manifest.files[0]} is not here. Run this in the folder in which you ran `predict`.")
+    manifest, sizes = replace(manifest, ids=survey(manifest.files.tolist()).ids), torch.tensor(list(map(len, frames)))
+    firsts = sizes.cumsum(0) - sizes
+    cases = [
+        Case("label", first, RANDOM, [*range(first + 1, first + size)])
+        for first, size in zip(firsts.tolist(), sizes.tolist(), strict=True)
+    ]
+    best = torch.zeros(len(drawn), tree.num_classes).scatter(1, torch.tensor(leaves[drawn])[:, None], 1)
+    own = answer_priorities(tree, best)
+    own.leaves[:, 1:], own.probabilities[:, 0] = -1, torch.tensor(confidences[drawn])
+    found = Surveyed(manifest, torch.repeat_interleave(sizes), None, Priorities.spread([(firsts, own)], len(manifest)))
+    return Review(found, cases, tree)
 
 
 def review(given: PhotoOptions, flags: ReviewOptions, earlier: PhotoOptions | None, model_folder: str) -> Review:
@@ -134,6 +166,8 @@ def _joined(earlier: PhotoOptions | None, given: PhotoOptions) -> PhotoOptions:
         tree_options=with_tree.tree_options,
         group_by=earlier.group_by if given.group_by is None else given.group_by,
         rename={**earlier.rename, **given.rename},
+        boxes=list(dict.fromkeys([*earlier.boxes, *given.boxes])),
+        box_confidence=earlier.box_confidence if given.box_confidence is None else given.box_confidence,
     ).with_sources([*sources, *given.sources])
 
 
@@ -151,11 +185,17 @@ def _read(
     is_dropped = manifest.left_out == DROPPED
     manifest = manifest.updated(is_dropped, left_out="").examined()
     manifest = manifest.updated(is_dropped & manifest.is_used, left_out=DROPPED)
+    is_kept = manifest.left_out == DROPPED
+    if options.boxes:
+        # A label is for the whole picture, and its surest box stands for it.
+        detections = read_boxes(options.boxes, manifest.files.tolist(), options.box_confidence)
+        is_kept |= manifest.is_used & manifest.labels.astype(bool)
+        manifest = detections.cut(manifest, np.flatnonzero(manifest.is_used), most=1)
     if lines := [*notes, *manifest.describe_left_out()]:
         tell("\n".join(lines))
     if not manifest.is_used.any():
         raise InputError("There is no readable picture.")
-    return manifest[manifest.is_used | (manifest.left_out == DROPPED)], taxonomy, options.with_sources(sources)
+    return manifest[manifest.is_used | is_kept], taxonomy, options.with_sources(sources)
 
 
 def _surveyed(
@@ -171,8 +211,13 @@ def _surveyed(
     features = model.features(manifest) if model else network.features(manifest)
     tree = taxonomy or _NO_TREE
     nodes = torch.from_numpy(manifest.nodes(tree))
-    nodes, moments = nodes.where(nodes != NO_NODE, tree.root), moments_of(manifest.files)
-    scenes = bursts_of(*moments) if features is None else find_scenes(tree, features, nodes, *moments)
+    nodes, moments = (
+        nodes.where((nodes != NO_NODE) & torch.from_numpy(manifest.is_used), tree.root),
+        moments_of(manifest.files),
+    )
+    scenes = (
+        torch.from_numpy(first_frames(*moments)) if features is None else find_scenes(tree, features, nodes, *moments)
+    )
 
     parts: list[tuple[Tensor, Priorities]] = []
     is_labelled = nodes != tree.root
@@ -187,7 +232,8 @@ def _surveyed(
 
 
 def _with_scenes_for_groups(manifest: Manifest, scenes: Tensor) -> Manifest:
-    firsts = manifest.ids[np.unique(scenes, return_index=True)[1]].view(np.uint64)[scenes.numpy()]
+    _, first_rows, inverse = np.unique(scenes, return_index=True, return_inverse=True)
+    firsts = manifest.ids[first_rows].view(np.uint64)[inverse]
     rows = manifest.groups == ""
     return manifest.updated(rows, groups=column(f"scene {number:016x}" for number in firsts[rows]))
 

@@ -1,0 +1,70 @@
+"""What one answer for several frames gains over single frames.
+
+The data is a folder with ``train`` and ``test`` class folders, whose photos come in bursts. Those are found by their
+looks, with the true labels' help, so none of them holds two classes.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import torch
+from fit_choices import TARGET, Photos, logits_of, scores_of, split_of
+
+from bilt_mm.calibration import SelectivePostProcessor
+from bilt_mm.calibration.outputs import Outputs
+from bilt_mm.calibration.pooling import for_groups, pooled
+from bilt_mm.engine.feature_pass import FeatureNetwork
+from bilt_mm.features.folds import fit_head
+from bilt_mm.features.scenes import find_scenes
+from bilt_mm.functional.grouping import places_within
+from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
+from bilt_mm.photos.labelling import PhotoOptions, read_photos
+from bilt_mm.tables import table_lines
+
+
+def main(args: argparse.Namespace) -> None:
+    network, found = (
+        FeatureNetwork.of_timm(DEFAULT_BACKBONE, 160),
+        read_photos(PhotoOptions([args.data], tree=args.tree)),
+    )
+    tree, (train, test) = found.taxonomy, (split_of(found, network, name, 10**6) for name in ("train", "test"))
+
+    def scenes_of(photos: Photos) -> torch.Tensor:
+        return find_scenes(tree, *photos, np.zeros(len(photos.nodes)), np.full(len(photos.nodes), np.nan))
+
+    scenes, bursts = scenes_of(train), scenes_of(test)
+    fitted = fit_head(tree, *train, scenes, train.nodes >= 0)
+    none, post = [None] * len(fitted.rows), SelectivePostProcessor(tree, target_accuracy=TARGET)
+    outputs = Outputs(
+        tree, fitted.logits(), None, none, train.nodes[fitted.rows], none, fitted.weights, scenes[fitted.rows]
+    )
+    post.fit_summaries(post.summary_of(outputs))
+    rows = []
+    for frames in args.frames:
+        units = torch.stack([bursts, places_within(bursts) // frames]).unique(dim=1, return_inverse=True)[1]
+        own, units = (
+            test.at(is_full := units.bincount()[units] == frames),
+            units[is_full].unique(return_inverse=True)[1],
+        )
+        single = logits_of(fitted.head, own)
+        together = pooled(single, units)[units]
+        ways = {"each frame": (post, single), "pooled, thresholds of frames": (post, together)}
+        ways["pooled, calibrated anew"] = for_groups(post, frames) or post, together  # type: ignore[assignment]
+        for name, (each, logits) in ways.items():
+            figures = {"top-1": float((logits.argmax(dim=1) == own.nodes).float().mean())} | scores_of(
+                each, logits, own.nodes
+            )
+            rows.append(
+                [name, f"{int(units.max()) + 1} × {frames}", *(f"{100 * value:.1f}" for value in figures.values())]
+            )
+    print(*table_lines(["", "groups", *figures], rows), sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--tree")
+    parser.add_argument("--frames", type=int, nargs="+", default=[3, 6])
+    warnings.simplefilter("ignore")
+    main(parser.parse_args())
