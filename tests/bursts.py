@@ -31,15 +31,21 @@ def patches(pretrained=False, **options):
     return timm.models.build_model_with_cfg(Patches, "patches", pretrained, **options)
 
 
-def write_bursts(root, scenes, frames, seed=0, paths=PATHS):
-    """A scene is its class's colour under a pattern of its own. Its frames are taken a second apart."""
+def write_bursts(root, scenes, frames, seed=0, paths=PATHS, minutes=None):
+    """A scene is its class's colour under a pattern of its own. Its frames are taken a second apart.
+
+    All classes are taken at once, unless each scene is to follow the last by so many ``minutes``.
+    """
     random = np.random.RandomState(seed)
-    for path, colour in zip(paths, COLOURS, strict=False):
+    for number, (path, colour) in enumerate(zip(paths, COLOURS, strict=False)):
         (folder := Path(root, *path)).mkdir(parents=True, exist_ok=True)
         for scene in range(scenes):
             pattern = colour + random.normal(0, 45, (8, 8, 3)).repeat(4, 0).repeat(4, 1)
+            hour, minute = divmod((number * scenes + scene) * minutes if minutes else scene, 60)
             for frame in range(frames):
                 exif = Image.Exif()
-                exif.get_ifd(Image.ExifTags.IFD.Exif)[0x9003] = f"2024:05:{seed + 1:02} 10:{scene:02}:{frame:02}"
+                exif.get_ifd(Image.ExifTags.IFD.Exif)[0x9003] = (
+                    f"2024:05:{seed + 1:02} {10 + hour}:{minute:02}:{frame:02}"
+                )
                 pixels = (pattern + random.normal(0, 3, pattern.shape)).clip(0, 255).astype(np.uint8)
                 Image.fromarray(pixels).save(folder / f"{seed}-{scene}_{frame}.jpg", exif=exif)

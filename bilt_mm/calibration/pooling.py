@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from bilt_mm.calibration.base import PostProcessor
+from bilt_mm.calibration.selective import SelectivePostProcessor
 from bilt_mm.functional.distance import logsumexp_up, sum_up
 from bilt_mm.functional.grouping import places_within
 
 _MULTIPLE_SHARE = 0.25
+# The calibration's bursts show one class each. A group that is split two to one must not pass for such a burst.
+_LEAST_POSTERIOR = 0.7
 
 
 def pooled(logits: Tensor, units: Tensor) -> Tensor:
@@ -24,7 +27,7 @@ def pooled(logits: Tensor, units: Tensor) -> Tensor:
 
 def for_groups(post: PostProcessor, frames: int) -> PostProcessor | None:
     """Calibrated anew on its samples' bursts, each cut into groups of so many frames. None if it knows few bursts."""
-    if (seen := post.seen) is None or frames < 2:
+    if not (isinstance(post, SelectivePostProcessor) and (seen := post.seen) and frames > 1):
         return None if frames > 1 else post
     bursts = seen.bursts.where(seen.bursts >= 0, -1 - torch.arange(len(seen.bursts)))
     units = torch.stack([bursts, places_within(bursts) // frames]).unique(dim=1, return_inverse=True)[1]
@@ -34,4 +37,6 @@ def for_groups(post: PostProcessor, frames: int) -> PostProcessor | None:
     logits = pooled(seen.logits(post.hierarchy.num_classes), units)
     labels, outside = (torch.zeros_like(sizes).scatter(0, units, own) for own in (seen.labels, seen.outside))
     weights = units.bincount(seen.weights).clamp(max=1).float()
-    return copy.copy(post).fit_summaries(post.observe(logits, labels, logits.argmax(dim=1), outside, weights))
+    post = copy.copy(post)
+    post.least_posterior = _LEAST_POSTERIOR
+    return post.fit_summaries(post.observe(logits, labels, logits.argmax(dim=1), outside, weights))

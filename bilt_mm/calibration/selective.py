@@ -50,6 +50,8 @@ class SelectivePostProcessor(PostProcessor):
 
     default_goal = {"target_accuracy": 0.95}  # noqa: RUF012
     reads_height = True
+    # However much room the target leaves, no answer is given that is more likely wrong than right.
+    least_posterior = 0.5
 
     def __init__(
         self,
@@ -137,7 +139,7 @@ class SelectivePostProcessor(PostProcessor):
         goal = self._goal
         if "confidence" in goal:
             return Thresholds(goal["confidence"], goal["confidence"])
-        return certified_thresholds(candidates, goal["target_accuracy"], goal.get("delta", DELTA))
+        return certified_thresholds(candidates, goal["target_accuracy"], goal.get("delta", DELTA), self.least_posterior)
 
     def _sample_logits(self) -> Any:
         samples = self._samples

@@ -9,7 +9,7 @@ _TAILS = (1 - LEVEL) / 2, (1 + LEVEL) / 2
 _DRAWS, _NODES_AT_ONCE = 4000, 256
 # A share's prior, in scenes that do not count and that do, for the lower end of an interval. The upper end swaps them.
 _AGAINST, _FOR = 0.7, 0.3
-_SWEEPS, _WARM_UP = 1200, 200
+_CHAINS, _STARTING_STEPS, _SWEEPS, _WARM_UP = 40, 50, 40, 20
 _CLASS_PRIOR, _OTHER_PRIOR, _MISTAKES_PRIOR, _OTHER_LOOKS_PRIOR = 0.5, 0.1, 4.0, 8.0
 # How much less often than a model's own classes another species gets a trusted name.
 _OTHER_NAMED = 0.25
@@ -84,7 +84,8 @@ def unmixed_counts(
     """Draws (D, K + 1) of the number of scenes of each class, and last of other species, by Gibbs sampling.
 
     A class gives the same mix of answers here as in the calibration, of which only a sample is known. Other species
-    give any mix, but seldom a trusted name.
+    give any mix, but seldom a trusted name. With many scenes a chain moves slowly, so there are many short ones, each
+    of which starts from its own draw of the mixes and from the shares that EM finds for those.
 
     Args:
         observed: Shape (C,): the number of scenes with each kind of answer that occurs.
@@ -96,16 +97,27 @@ def unmixed_counts(
     prior = calibration + _MISTAKES_PRIOR * np.c_[usual, (1 - usual.sum(axis=1)).clip(1e-6)]
     prior = np.r_[prior, [np.r_[_OTHER_LOOKS_PRIOR * looks / looks.sum(), 1e-6]]]
     class_prior = np.r_[np.full(len(usual), _CLASS_PRIOR), _OTHER_PRIOR]
-    weights, draws = prior[:, :-1] / prior.sum(axis=1, keepdims=True), []
-    for _ in range(_SWEEPS):
-        weights = weights.T + 1e-300
-        dealt = random.multinomial(observed, weights / weights.sum(axis=1, keepdims=True)).T
-        draws.append(dealt.sum(axis=1))
-        mixes = random.standard_gamma(prior + np.c_[dealt, np.zeros(len(dealt))])
-        weights = (
-            random.standard_gamma(class_prior + draws[-1])[:, None] * mixes[:, :-1] / mixes.sum(axis=1, keepdims=True)
-        )
-    return np.array(draws[_WARM_UP:])
+
+    def mixes_given(dealt: np.ndarray | float) -> np.ndarray:
+        drawn = random.standard_gamma(prior + dealt)
+        return drawn[:, :-1] / drawn.sum(axis=1, keepdims=True)
+
+    draws = []
+    for _ in range(_CHAINS):
+        # A single draw gives many answers no chance at all.
+        mixes = (mixes_given(0) + prior[:, :-1] / prior.sum(axis=1, keepdims=True) / 4) / 1.25
+        shares = np.r_[np.full(len(usual), 1 / len(usual)), random.beta(_OTHER_PRIOR, 1) + 1e-9]
+        for _ in range(_STARTING_STEPS):
+            shares *= mixes @ (observed / (shares @ mixes))
+        for sweep in range(_SWEEPS):
+            weights = shares * mixes.T + 1e-300
+            dealt = random.multinomial(observed, weights / weights.sum(axis=1, keepdims=True)).T
+            draws += [dealt.sum(axis=1)] * (sweep >= _WARM_UP)
+            shares, mixes = (
+                random.standard_gamma(class_prior + dealt.sum(axis=1)),
+                mixes_given(np.pad(dealt, ((0, 0), (0, 1)))),
+            )
+    return np.array(draws)
 
 
 def summarised(draws: np.ndarray) -> Counts:

@@ -9,9 +9,6 @@ from torch import Tensor
 
 from bilt_mm.functional.cautions import sweep
 
-# However much room the target leaves, no answer is given that is more likely wrong than right.
-_LEAST_POSTERIOR = 0.5
-
 
 class Thresholds(NamedTuple):
     """The posterior that an answer needs if it names a class, and if it names a group. +inf allows none."""
@@ -55,8 +52,8 @@ def selected_steps(posteriors: Tensor, specificity: Tensor, thresholds: Threshol
     return passed[:, :-1].long().sum(dim=1, keepdim=True)
 
 
-def certified_thresholds(candidates: Candidates, target: float, delta: float) -> Thresholds:
-    """The lowest that pass :func:`is_certified`: first for the answers that name a class, then for all given ones."""
+def certified_thresholds(candidates: Candidates, target: float, delta: float, least: float) -> Thresholds:
+    """The lowest from ``least`` on that pass :func:`is_certified`: for the answers that name a class, then for all."""
     posteriors, specificity, is_right, is_tested, is_far, shares, weights = candidates
     is_class = names_a_class(specificity)
     is_given = is_tested & (specificity > 0) & ~is_far[:, None]
@@ -69,7 +66,7 @@ def certified_thresholds(candidates: Candidates, target: float, delta: float) ->
         is_kept = totals[:, 3] <= (1 - target) * totals[:, 2]
         passing = points[is_certified(totals[:, 0], totals[:, 1], target, delta) & is_kept]
         # Just above the point, by more than another batch size or runtime would round.
-        return max(_LEAST_POSTERIOR, float(passing[0]) + 1e-6) if len(passing) else math.inf
+        return max(least, float(passing[0]) + 1e-6) if len(passing) else math.inf
 
     never = torch.full_like(posteriors[:, :1], torch.inf)
     of_class = lowest(

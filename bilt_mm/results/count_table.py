@@ -55,8 +55,8 @@ def explanation(scenes: Scenes, checks: Checks | None, answers: str) -> str:
     drift = "" if scenes.record.get("is_assured", True) else " predict could not assure that for these pictures."
     return (
         f"{units} Nobody has checked any, so these {LEVEL:.0%} intervals assume that each class looks as it did in the "
-        f"photos that calibrated the model, that the scenes are independent, and that other species seldom get a "
-        f"trusted name.{drift} At a new site that is often untrue.\nFor counts that can be published, run: {command}"
+        f"photos that calibrated the model, that the scenes are independent, and that few of them show a species "
+        f"that the model lacks.{drift} At a new site that is often untrue.\nFor counts that can be published, run: {command}"
     )
 
 

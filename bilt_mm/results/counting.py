@@ -64,7 +64,7 @@ def with_checks(scenes: Scenes, checks: Checks, rows: np.ndarray) -> Counts:
     sizes = np.c_[inside.sum(axis=1), halves.sum(axis=0) - inside]
     low, high = stratified_intervals(sizes, *map(by_stratum, (np.ones_like(is_put), is_hit, may_be & ~is_hit)))
     estimate = members @ leaves
-    return Counts(estimate, np.minimum(low, np.floor(estimate + 0.5)), np.maximum(high, np.floor(estimate + 0.5)))
+    return _around(estimate, low, high)
 
 
 def without_checks(scenes: Scenes, rows: np.ndarray) -> Counts:
@@ -100,7 +100,13 @@ def without_checks(scenes: Scenes, rows: np.ndarray) -> Counts:
     totals = _members(tree, np.zeros(size, bool)) @ draws.T
     totals[-1] = draws[:, -1]
     estimate, low, high = summarised(totals.T)
-    return Counts(estimate, np.minimum(low, np.floor(estimate + 0.5)), np.maximum(high, np.floor(estimate + 0.5)))
+    # A lookalike passes for a hard photo of its class, so any scene without a trusted name may be one.
+    low[-1], high[-1] = 0, max(high[-1], (~scenes.is_named[rows]).sum())
+    return _around(estimate, low, high)
+
+
+def _around(estimate: np.ndarray, low: np.ndarray, high: np.ndarray) -> Counts:
+    return Counts(estimate, np.minimum(low, estimate.round()), np.maximum(high, estimate.round()))
 
 
 def _members(tree: Hierarchy, is_other: np.ndarray) -> csr_array:

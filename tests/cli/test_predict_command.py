@@ -29,16 +29,20 @@ def predict(models, capsys, tmp_path, monkeypatch):
     return run
 
 
+def rounded(text):
+    return json.loads(text, parse_float=lambda number: pytest.approx(float(number), abs=1e-5))
+
+
 def test_the_formats_agree_with_the_inferencer(models, predict):
     expected = HierarchicalInferencer(models.checkpoints["exact_calibrated"])(models.photos, batch_size=32)
     status, out, err = predict(models.photos, "--format", "jsonl")
     assert status == 0
     assert "reaches 80%" in err
     for line, result in zip(out.splitlines(), expected, strict=True):
-        assert json.loads(line) == {key: value for key, value in result.items() if key != "pred_scores"}
+        assert json.loads(line) == rounded(json.dumps({key: result[key] for key in result if key != "pred_scores"}))
 
     assert predict(models.photos, "--out", "all.csv")[:2] == (0, "")
-    rows = csv.DictReader(io.StringIO(Path("all.csv").read_text(encoding="utf-8")))
+    rows = csv.DictReader(io.StringIO(Path("all.csv").read_text(encoding="utf-8-sig")))
     for row, result in zip(rows, expected, strict=True):
         assert row["best_leaf"].removeprefix("'") == result["pred_class"]
         assert row["trusted_label"].removeprefix("'") == ["(withdrawn)", *result["pred_path"]][-1]
@@ -98,7 +102,7 @@ def test_a_long_run_has_no_file_that_a_kill_would_leave(models, predict, monkeyp
     found, results = [], Answerer.results
     monkeypatch.setattr(Answerer, "results", lambda *given: found.extend(Path().iterdir()) or results(*given))
     assert predict(models.photos, "--out", "all.csv")[0] == 0
-    assert (found, list(Path().iterdir())) == ([], [Path("all.csv")])
+    assert (found, sorted(Path().iterdir())) == ([], [Path("all.csv"), Path("all.model.json")])
 
 
 def test_no_file_is_overwritten(models, predict):
@@ -119,7 +123,7 @@ def test_no_file_is_overwritten(models, predict):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--out", "r.xlsx"], "Give --format"), (["--out", "r.csv", "--batch-size", "0"], "batch size")],
+    [(["--out", "r.ods"], "Give --format"), (["--out", "r.csv", "--batch-size", "0"], "batch size")],
 )
 def test_bad_options_leave_no_file(models, predict, arguments, message):
     status, _, err = predict(models.photos, *arguments)

@@ -34,7 +34,9 @@ def bursts(tmp_path, monkeypatch, local_weights):
 def looked_at(monkeypatch):
     """The files that a network has been run on."""
     files, load = [], FeatureNetwork._input
-    monkeypatch.setattr(FeatureNetwork, "_input", lambda network, file: files.append(file) or load(network, file))
+    monkeypatch.setattr(
+        FeatureNetwork, "_input", lambda network, file, box: files.append(file) or load(network, file, box)
+    )
     return files
 
 
@@ -82,7 +84,7 @@ def test_a_photo_is_looked_at_once_whatever_its_name_or_label_and_a_killed_pass_
         patch.setattr(FeatureNetwork, "_of_inputs", interrupted)
         assert fit() == 130
     assert fit() == 0
-    assert len(looked_at) == 240 + 8
+    assert len(looked_at) == 240 + 4
     looked_at.clear()
     Path("photos/low/1/0-0_0.jpg").rename("photos/low/2/moved.jpg")
     write_bursts("photos", scenes=1, frames=1, seed=2, paths=PATHS[:1])
@@ -172,3 +174,16 @@ def test_photos_without_a_row_get_scenes_and_count_as_no_labels(capsys):
     assert all(manifest.groups) and manifest.is_used.sum() == 8
     assert len(Checkpoint.read("out/model.pth").images["trained"]) == 8
     assert fit() == 0 and "is not trained again" in capsys.readouterr().err
+
+
+def test_the_report_of_a_model_that_withdraws_everything_says_so_first_with_its_warning(capsys):
+    shutil.rmtree("photos")
+    write_bursts("photos", scenes=4, frames=2)
+    assert fit() == 0
+    said, page = capsys.readouterr().out, Path("out/report/index.html").read_text()
+    report = json.loads(Path("out/report/report.json").read_text())
+    assert " ".join(report["summary"]["findings"]) in said and "Every trusted answer is withdrawn" in said
+    assert report["summary"]["warnings"][0].startswith("Every answer is withdrawn") and report["summary"]["advice"]
+    assert {row["verdict"] for row in report["classes"]["rows"]} == {"too few to tell"}
+    trusted = page[page.index('id="classes"') : page.index('id="metrics"')]
+    assert "100.0%" not in trusted and 'class="meter"' not in trusted

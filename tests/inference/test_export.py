@@ -1,8 +1,6 @@
-"""ONNX Runtime gives PyTorch's answers, and the manual's code does so from image files."""
+"""ONNX Runtime gives PyTorch's answers, and the exported script's steps do so from image files."""
 
 import json
-import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from tiny_models import PIPELINE, edited, models  # noqa: F401
 from bilt_mm.cli import main
 from bilt_mm.inference import HierarchicalInferencer
 from bilt_mm.inference.export_json import export_json
+from bilt_mm.inference.exported import model_input
 from bilt_mm.inference.trained import load_trained
 from bilt_mm.photos import decoding
 
@@ -23,17 +22,14 @@ from bilt_mm.photos import decoding
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-@pytest.fixture(scope="module")
-def manual(tmp_path_factory):
-    """What the manual's code defines, beside a copy of the decoder."""
-    folder = tmp_path_factory.mktemp("export")
-    shutil.copyfile(decoding.__file__, folder / "model_decoding.py")
-    text = (Path(__file__).parents[2] / "docs" / "use-the-answers.md").read_text(encoding="utf-8")
-    names = {}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
-    return names
+def answers_of(model, files):
+    """The paths of the best leaves, and of any trusted answers, from the export alone."""
+    info = json.loads(model.with_suffix(".json").read_text())
+    images = np.stack([model_input(file, info) for file in files])
+    outputs = dict(zip(info["outputs"], onnxruntime.InferenceSession(model).run(None, {"images": images}), strict=True))
+    return {
+        name: [info["nodes"][node]["path"] for node in outputs[name]] for name in ("leaf", "node") if name in outputs
+    }
 
 
 def colours(count):
@@ -45,7 +41,7 @@ def colours(count):
     ("name", "goal"),
     [("exact_calibrated", {}), ("stock_calibrated", {"target_accuracy": 0.9}), ("compact", {})],
 )
-def test_onnx_runtime_gives_the_answers_of_pytorch(models, manual, tmp_path, name, goal):
+def test_onnx_runtime_gives_the_answers_of_pytorch(models, tmp_path, name, goal):
     file = tmp_path / "model.onnx"
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in goal.items()]
     assert main(["export", str(models.checkpoints[name]), "--out", str(file), *flags]) == 0
@@ -78,18 +74,18 @@ def test_onnx_runtime_gives_the_answers_of_pytorch(models, manual, tmp_path, nam
         assert 0 < (outputs["node"] == outputs["leaf"]).mean() < 1
 
     results = inferencer(models.photos, batch_size=16)
-    answers = manual["predict"](file, [result["img_path"] for result in results])
+    answers = answers_of(file, [result["img_path"] for result in results])
     assert answers["leaf"] == [result["pred_class_path"] for result in results]
     assert answers.get("node", [None] * len(results)) == [result["pred_path"] for result in results]
 
 
-def test_sizes_that_the_pipeline_leaves_free_stay_free(models, manual, tmp_path):
+def test_sizes_that_the_pipeline_leaves_free_stay_free(models, tmp_path):
     changes = {"test_dataloader.dataset.pipeline": [PIPELINE[0], PIPELINE[-1]]}
     checkpoint = edited(models.checkpoints["flat"], tmp_path / "flat.pth", changes)
     assert main(["export", str(checkpoint)]) == 0
     assert json.loads((tmp_path / "flat.json").read_text())["input"]["shape"] == [None, 3, None, None]
     for result in HierarchicalInferencer(checkpoint)(sorted(models.photos.glob("*/0.png"))):
-        answers = manual["predict"](tmp_path / "flat.onnx", [result["img_path"]])
+        answers = answers_of(tmp_path / "flat.onnx", [result["img_path"]])
         assert answers == {"leaf": [result["pred_class_path"]]}
 
 
@@ -110,7 +106,7 @@ def test_sizes_that_the_pipeline_leaves_free_stay_free(models, manual, tmp_path)
         [dict(type="LoadPicture", least_side=10)],
     ],
 )
-def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
+def test_the_json_is_enough_to_make_the_input(models, tmp_path, steps):
     changes = {
         "test_dataloader.dataset.pipeline": [*steps, PIPELINE[-1]],
         "model.data_preprocessor": dict(to_rgb=False),
@@ -125,7 +121,7 @@ def test_the_json_is_enough_to_make_the_input(models, manual, tmp_path, steps):
         assert Path(name).suffix in decoding.picture_suffixes()
         Image.open(tmp_path / "large.jpg").save(tmp_path / name, exif=exif.tobytes())
     for file in [*files, *(tmp_path / name for name in ("large.jpg", "turned.avif", "turned.heic"))]:
-        assert torch.equal(torch.from_numpy(manual["load"](file, info)), trained.preprocessing(file)["inputs"].float())
+        assert torch.equal(torch.from_numpy(model_input(file, info)), trained.preprocessing(file)["inputs"].float())
 
 
 def test_an_unusual_transform_is_listed_as_it_is(models, tmp_path):
@@ -147,3 +143,19 @@ def test_a_missing_package_is_named_with_the_remedy(models, capsys, monkeypatch)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert main(["export", str(models.checkpoints["flat"])]) == 1
     assert 'needs onnxscript. Run `pip install ".[export]"`' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["exact_calibrated", "stock_calibrated"])
+def test_a_folders_graph_takes_a_checklist_as_predict_does_with_its_thresholds_kept(models, tmp_path, name):
+    file, description = export_onnx(models.checkpoints[name], tmp_path / "folder")
+    info, images = json.loads(description.read_text()), colours(60)
+    inputs = np.stack([load_trained(models.checkpoints[name]).preprocessing(images[0])["inputs"].numpy()] * 60).astype(
+        np.float32
+    )
+    inputs[:] = np.array(images)[:, 0, 0, :, None, None]
+    session, shift = onnxruntime.InferenceSession(file), np.array([0, -np.inf, -np.inf, 0, 0, 0, -np.inf], np.float32)
+    for only, given in ((None, {}), (["scarlet", "cold"], {"shift": shift})):
+        results = HierarchicalInferencer(models.checkpoints[name], only=only)(images)
+        found = dict(zip(info["outputs"], session.run(None, {"images": inputs, **given}), strict=True))
+        assert found["leaf"].tolist() == [result["pred_label"] for result in results]
+        assert found["node"].tolist() == [result["pred_node"] for result in results]

@@ -249,6 +249,10 @@ def test_the_page_in_a_browser(calibrated):
         assert [figure.is_visible() for figure in figures] == [False, True]
         assert page.locator(".tree details .row:visible").count() == 1
 
+        phone = new_browser(viewport=dict(width=390, height=800), color_scheme="dark")(calibrated[0])
+        assert not overflow(phone) and phone.locator("section").first.get_attribute("id") == "summary"
+        assert phone.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 25, 31)"
+
 
 @pytest.mark.parametrize("layout", ["shuffled", "concatenated"])
 def test_pictures_held_in_memory(tmp_path, layout):
