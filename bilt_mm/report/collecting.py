@@ -50,7 +50,7 @@ def add_report(runner: Runner, directory: str | os.PathLike[str]) -> Path:
     - ``format``, ``format_version``: "bilt_mm report" and 1.
     - ``run``: ``config``, ``checkpoint``, ``head``, ``tta``, ``post_processor``, ``goal``; and from ``fit``,
       ``out_of_fold``: whether its folds stand in for a test set.
-    - ``summary``: the sentences of the ``findings``, of the ``advice`` and of the run's ``warnings``.
+    - ``summary``: the sentences of the ``findings``, a review's last ``round``, the ``advice`` and the ``warnings``.
     - ``classes``: the ``target``, and for each of up to 3,000 ``rows`` its ``path``, its ``verdict``, and as in
       ``promise`` how often an answer that names it is right.
     - ``images``, ``metrics``: the number of images, and ``LCAMetric``'s figures without their prefix.
@@ -140,7 +140,8 @@ def write_report(
         worst["index"] = places[worst["index"]]
     pictures, figures = [picture_of(worst["index"]) for worst in data["worst"]], figures or {}
     data["summary"] = {
-        "findings": [*findings.quality(data, figures), *findings.last_round(figures)],
+        "findings": list(findings.quality(data, figures)),
+        "round": list(findings.last_round(figures)),
         "advice": findings.advice(data, figures),
         "warnings": list(dict.fromkeys([*warnings_so_far(), *warnings])),
     }

@@ -94,7 +94,7 @@ def _advice(report: Data, figures: Data) -> Iterator[str]:
         kind = "labels from the next rounds" if "round" in figures else "photos, each of a new scene"
         yield (
             f"About {10 * math.ceil(each * more['photos'] / 10):,} more {kind}. They would let it name a class for "
-            f"{more['named']:.0%} in place of {figures['named']:.0%}."
+            f"{more['named']:.0%} in place of {figures['named']:.0%}, even if its guesses got no better."
         )
     elif trusted.get("given") == 0:
         yield "More labelled photos, each of a new scene. There are too few to show that any answer can be trusted."

@@ -56,7 +56,8 @@ def explanation(scenes: Scenes, checks: Checks | None, answers: str) -> str:
     return (
         f"{units} Nobody has checked any, so these {LEVEL:.0%} intervals assume that each class looks as it did in the "
         f"photos that calibrated the model, that the scenes are independent, and that few of them show a species "
-        f"that the model lacks.{drift} At a new site that is often untrue.\nFor counts that can be published, run: {command}"
+        f"that the model lacks.{drift} At a new site that is often untrue.\n"
+        f"For counts that can be published, run: {command}"
     )
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from tiny_models import PIPELINE, edited, models  # noqa: F401
 
 from bilt_mm.cli import main
-from bilt_mm.inference import HierarchicalInferencer
+from bilt_mm.inference import HierarchicalInferencer, export_onnx
 from bilt_mm.inference.export_json import export_json
 from bilt_mm.inference.exported import model_input
 from bilt_mm.inference.trained import load_trained
