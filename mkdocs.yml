@@ -24,6 +24,8 @@ plugins:
 nav:
   - index.md
   - get-a-model.md
+  - label-photos.md
+  - count-a-season.md
   - your-data.md
   - trees.md
   - trusted-answers.md

@@ -12,7 +12,7 @@ from PIL import Image
 from projects import HUES, PATHS, config, evaluate, loader, saved, train, write_images
 
 from bilt_mm.apis import calibrate, load_config
-from bilt_mm.cli import build_parser, main
+from bilt_mm.cli import COMMANDS, build_parser, main
 from bilt_mm.inference import export_onnx
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +76,13 @@ def test_the_commands_parse(page):
     parser = build_parser()
     for line in re.findall(r"^    (?:\$ )?bilt-mm (.+)", PAGES[page].replace("\\\n", ""), re.MULTILINE):
         parser.parse_args(shlex.split(line, comments=True))
+
+
+def test_every_help_can_be_shown(capsys):
+    for words in ([], *([name] for name in COMMANDS)):
+        with pytest.raises(SystemExit, match="0"):
+            main([*words, "--help"])
+    assert "with 90% intervals" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_release_can_freeze_the_manual():

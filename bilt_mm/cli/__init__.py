@@ -61,7 +61,7 @@ def build_parser(wanted: Container[str] = _NAMES) -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.data.items():
         summary = ast.get_docstring(ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()))
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser = subparsers.add_parser(name, help=str(summary).replace("%", "%%"), description=summary)
         if name in wanted:
             COMMANDS[name].add_arguments(subparser)
     return parser

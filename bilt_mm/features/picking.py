@@ -103,7 +103,7 @@ def covering(points: Tensor, known: Tensor, weights: Tensor, scenes: Tensor, roo
     """One by one, the point that adds most to Σ_n w_n · max_l k(n, l), where l runs over the known and the chosen.
 
     k = exp(−(d/σ)²), with d the cosine distance and σ its median to the 20th neighbour. So a picture is worth much if
-    many look like it, and none of those has a label. That is uncertainty herding (Bae et al., 2025).
+    many look like it, and none of those has a label.
 
     Args:
         points: Shape (N, C), of unit length.

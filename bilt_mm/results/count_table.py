@@ -52,11 +52,13 @@ def explanation(scenes: Scenes, checks: Checks | None, answers: str) -> str:
             f"count, however good the model is here.\nAbout {wanted - done:,} more checks would halve "
             f"them. For those, run: {command}"
         )
-    drift = "" if scenes.record.get("is_assured", True) else " predict could not assure that for these pictures."
+    drift = (
+        "" if scenes.record.get("is_assured", True) else " For these pictures, predict could not assure its own target."
+    )
     return (
         f"{units} Nobody has checked any, so these {LEVEL:.0%} intervals assume that each class looks as it did in the "
         f"photos that calibrated the model, that the scenes are independent, and that few of them show a species "
-        f"that the model lacks.{drift} At a new site that is often untrue.\n"
+        f"that the model lacks. At a new site that is often untrue.{drift}\n"
         f"For counts that can be published, run: {command}"
     )
 
