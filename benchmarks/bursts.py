@@ -31,10 +31,12 @@ def main(args: argparse.Namespace) -> None:
     tree, (train, test) = found.taxonomy, (split_of(found, network, name, 10**6) for name in ("train", "test"))
 
     def scenes_of(photos: Photos) -> torch.Tensor:
-        return find_scenes(tree, *photos, np.zeros(len(photos.nodes)), np.full(len(photos.nodes), np.nan))
+        return find_scenes(
+            tree, photos.features, photos.nodes, np.zeros(len(photos.nodes)), np.full(len(photos.nodes), np.nan)
+        )
 
     scenes, bursts = scenes_of(train), scenes_of(test)
-    fitted = fit_head(tree, *train, scenes, train.nodes >= 0)
+    fitted = fit_head(tree, train.features, train.nodes, scenes, train.nodes >= 0)
     none, post = [None] * len(fitted.rows), SelectivePostProcessor(tree, target_accuracy=TARGET)
     outputs = Outputs(
         tree, fitted.logits(), None, none, train.nodes[fitted.rows], none, fitted.weights, scenes[fitted.rows]
@@ -48,7 +50,7 @@ def main(args: argparse.Namespace) -> None:
             units[is_full].unique(return_inverse=True)[1],
         )
         single = logits_of(fitted.head, own)
-        together = pooled(single, units)[units]
+        together = pooled(tree, single, units)[units]
         ways = {"each frame": (post, single), "pooled, thresholds of frames": (post, together)}
         ways["pooled, calibrated anew"] = for_groups(post, frames) or post, together  # type: ignore[assignment]
         for name, (each, logits) in ways.items():

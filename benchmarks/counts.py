@@ -31,11 +31,11 @@ def main(args: argparse.Namespace) -> None:
     )
     tree, paths = whole.select(known.tolist()), {whole.path(node): node for node in range(whole.root)}
     nodes = np.array([paths[tree.path(node)] for node in range(tree.root)])
-    results = defaultdict(list)
+    results: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
     for random in map(np.random.default_rng, range(args.seed, args.seed + args.sites)):
         calibrates = (random.random(len(labels)) < 0.4) & np.isin(labels, known)
         post = SelectivePostProcessor(tree).fit(
-            logits[calibrates], np.searchsorted(known, labels[calibrates]), score_kind="logits"
+            logits[torch.from_numpy(calibrates)], np.searchsorted(known, labels[calibrates]), score_kind="logits"
         )
         shares = random.permutation(np.arange(1.0, whole.num_classes + 1) ** -1.2)
         weights = (shares / np.bincount(labels[~calibrates]))[labels] * ~calibrates
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> None:
         answers, every = post.predict(logits[site], score_kind="logits"), np.arange(args.scenes)
         leaves, confidences = answers.path_nodes[:, 0].numpy(), answers.path_confidence[:, :-1].flip(1).numpy()
         record = {"calibration": calibration_mistakes(tree, post)}
-        scenes = Scenes(tree, [], leaves, confidences, answers.node.numpy() < tree.num_classes, {}, record)
+        scenes = Scenes(tree, [], leaves, confidences, answers.node.numpy() < tree.num_classes, record)
 
         def totals(seen: np.ndarray) -> np.ndarray:
             """Of each class that the model knows, and of the others together."""

@@ -3,6 +3,7 @@
 import os
 import statistics
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def predict_rows(tree: Hierarchy, rounds: int) -> list[dict[str, object]]:
                 loader = DataLoader(
                     _Files(files, side), _BATCH_SIZE, num_workers=min(8, os.cpu_count() or 1), persistent_workers=True
                 )
-                steps = {
+                steps: dict[str, Callable[[], object]] = {
                     "ours": partial(_predict, model, files),
                     "timm": partial(_plainly, network, loader, device),
                 }

@@ -48,4 +48,4 @@ def run(args: argparse.Namespace) -> None:
     shown = [*classes[:_SHOWN], *(row for row in totals[-1:] if row[0] == OTHER)]
     cells = ([row[0].rpartition(" > ")[2], f"{row[1]:,.0f}", f"{row[2]:,}", f"{row[3]:,}"] for row in shown)
     print(*table_lines(header[:4], cells), sep="\n")
-    print(f"\n{args.out} has every class and group.\n{explanation(scenes, checks, args.answers)}")
+    print(f"\n{args.out} has every class and group.\n{explanation(scenes, checks, args.answers, args.checked or ())}")

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from bilt_mm.inference.preprocessing import Crop, UnreadableImageError
 from bilt_mm.inference.scores_calibration import ScoresCalibration
 from bilt_mm.messages import escaped, listed, tell, warn
 from bilt_mm.photos.boxes import NOT_DETECTED
+from bilt_mm.photos.listing import each_once
 from bilt_mm.results.delivery import FORMATS, Delivery
 from bilt_mm.results.predicting import results_of
 from bilt_mm.results.resuming import ResumablePass
@@ -95,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _of_images(args: argparse.Namespace, options: SeasonOptions, needs_times: bool) -> _Job:
-    files = [str(file) for file in list_images(args.paths)]
+    files = each_once(map(str, list_images(args.paths)))
     if not files:
         raise InputError("There are no images to predict.")
     model = HierarchicalInferencer(
@@ -134,8 +136,12 @@ def _of_scores(args: argparse.Namespace, options: SeasonOptions, needs_times: bo
     model = ScoresCalibration.load(args.checkpoint)
     post = model.post_processor
     apply_config(post, goal_of(args))
-    tables = [model.outputs(scores_file(args, path)) for path in args.paths]
-    season = Season.of([str(file) for outputs in tables for file in outputs.files], options, needs_times)
+    tables = [model.outputs(replace(scores_file(args, path), labels=())) for path in args.paths]
+    files = [str(file) for outputs in tables for file in outputs.files]
+    if len(tables) > 1 and len(set(files)) < len(files):
+        # Each file numbers its own rows.
+        files = [f"{path}/{file}" for path, outputs in zip(args.paths, tables, strict=True) for file in outputs.files]
+    season = Season.of(files, options, needs_times)
     answerer = Answerer(post.hierarchy, post, model.taxonomy, None, args.only, args.top, season.usual_frames)
     logits, leaves = (
         torch.cat([getattr(own, name) for own in tables])[season.positions] for name in ("logits", "leaves")

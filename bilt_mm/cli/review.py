@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from bilt_mm.calibration.saved_scores import is_scores_file
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     flags = ReviewOptions(**given_options(args, ReviewOptions))
     folder.mkdir(parents=True, exist_ok=True)
     if len(args.photos) == 1 and is_answers_table(args.photos[0]):
-        result = _sample(args.photos[0], args.sample or args.shown or FIRST_SAMPLE)
+        result = _sample(args.photos[0], args.sample or args.shown or FIRST_SAMPLE, options.labels)
     elif args.sample:
         raise InputError(
             "--sample draws from the table that `predict --out answers.csv` writes. Give that, and no photos."
@@ -72,12 +73,13 @@ def run(args: argparse.Namespace) -> None:
         print(f"Save there when you stop, and then run: {shell_words(result.command(saved))}")
 
 
-def _sample(answers: str, count: int) -> Review:
+def _sample(answers: str, count: int, checked: Sequence[str]) -> Review:
     scenes, out = Scenes.read(answers), Path("counts.csv")
-    files = dict(zip(scenes.facts["group"], scenes.files, strict=True))
+    files = dict(zip(scenes.names, scenes.files, strict=True))
     result = review_sample(scenes.tree, files, scenes.leaves, scenes.confidences[:, -1], count)
     out = unused_path(out, "_") if out.exists() else out
-    result.command = lambda saved: ["bilt-mm", "count", answers, "--checked", saved, "--out", str(out)]
+    earlier = [word for file in checked for word in ("--checked", file)]
+    result.command = lambda saved: ["bilt-mm", "count", answers, *earlier, "--checked", saved, "--out", str(out)]
     return result
 
 

@@ -41,11 +41,13 @@ class Picks(NamedTuple):
         rows: Shape (n,).
         is_random: Shape (n,).
         drawn: The rows that the lot fell on, and that need not be asked for again.
+        drawn_with: For each, the random picture after it. It counts as random once that has a label, and no sooner.
     """
 
     rows: Tensor
     is_random: Tensor
     drawn: Tensor
+    drawn_with: Tensor
 
 
 def random_share(labels: int, classes: int) -> float:
@@ -66,8 +68,8 @@ def pick(heap: Heap, count: int, round_number: int, share: float) -> Picks:
     asked = (~heap.is_settled[order]).nonzero()[:, 0]
     asked = asked[places_within(heap.scenes[order[asked]]) < room[heap.scenes[order[asked]]]]
     asked = asked[: math.ceil(share * count)]
-    passed = order[: int(asked[-1]) if len(asked) else 0]
-    drawn, random = passed[heap.is_settled[passed]], order[asked]
+    passed = heap.is_settled[order[: int(asked[-1]) if len(asked) else 0]].nonzero()[:, 0]
+    random = order[asked]
 
     room -= heap.scenes[random].bincount(minlength=len(room))
     is_known = heap.is_labelled.index_fill(0, random, True)
@@ -75,7 +77,12 @@ def pick(heap: Heap, count: int, round_number: int, share: float) -> Picks:
     turns = torch.cat([(torch.arange(len(own)) + 0.5) / max(1, len(own)) for own in (chosen, random)]).argsort(
         stable=True
     )
-    return Picks(torch.cat([chosen, random])[turns], turns >= len(chosen), drawn)
+    return Picks(
+        torch.cat([chosen, random])[turns],
+        turns >= len(chosen),
+        order[passed],
+        random[torch.searchsorted(asked, passed)],
+    )
 
 
 def doubts_of(margins: Tensor, heights: Tensor) -> Tensor:

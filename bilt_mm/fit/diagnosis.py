@@ -75,7 +75,7 @@ def _last_round(model: FeatureModel) -> dict[str, Any]:
     order = scenes[: tree.num_classes].argsort(stable=True).tolist()
     figures = {
         "number": int(rounds.max()),
-        "labels": int(is_new.sum()),
+        "labels": len(np.unique(model.pictures.ids[is_new.numpy()])),
         "classes": tree.num_classes - len(earlier),
         "few": [[tree.names[leaf], int(scenes[leaf])] for leaf in order if scenes[leaf] < _ENOUGH_SCENES],
         "lacking": model.project.taxonomy.num_classes - tree.num_classes,

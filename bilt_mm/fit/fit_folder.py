@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -28,8 +28,8 @@ from bilt_mm.fit.stages import METRICS, MODEL, REPORT, RUN, fit_in_stages
 from bilt_mm.fit.training import train_calibrate_test
 from bilt_mm.messages import collected_warnings, counted, shell_words, tell, warn
 from bilt_mm.photos.labelling import PhotoOptions
-from bilt_mm.photos.manifest import SPLITS, Manifest, shortest_path
-from bilt_mm.photos.saved_labels import saves_of
+from bilt_mm.photos.manifest import SPLITS, Manifest, encoded_label, shortest_path
+from bilt_mm.photos.saved_labels import round_in_name, saves_of
 from bilt_mm.report.collecting import DATA, prepare_folder
 from bilt_mm.stored_state import upgraded, versioned
 
@@ -160,8 +160,11 @@ def photos_of(model: str | os.PathLike[str] | None) -> PhotoOptions | None:
     if len(sources) < len(options.labels) or len(roots) < len(options.photos):
         # The next fit makes the list anew.
         copy = folder / f"labels-{_digest_of(folder / FILES.pictures)[:8]}.csv"
-        copy_file(folder / FILES.pictures, copy)
-        sources.insert(0, (str(copy), {}))
+        known = Manifest.read(folder / FILES.pictures)
+        known = known.updated(known.splits != "test", splits="")
+        # As in a page's file, the copies of the user's own labels then give way to those.
+        known.write(copy, page="", renamed=encoded_label(tuple(options.rename)))
+        sources.append((str(copy), {}))
     return replace(options, photos=roots).with_sources(sources)
 
 
@@ -188,10 +191,17 @@ def _plan(folder: Path, record: _Record | None, given: dict[str, Any]) -> Plan:
         for key, own in (("labels", "label_options"), ("tree", "tree_options")):
             if key in given and _absolute({key: given[key]}) != _absolute({key: stored[key]}):
                 stored[own] = {}
-    plan = Plan.of(FitOptions(**stored | given), on_features=True)
+    plan = Plan.of(_with_other_rounds(FitOptions(**stored | given), stored.get("labels", ())), on_features=True)
     tell(plan.describe())
     plan.require_untrained()
     return plan
+
+
+def _with_other_rounds(options: FitOptions, earlier: Sequence[str]) -> FitOptions:
+    """A page's file holds the labels before it, but neither those of later pages nor a late save of an earlier one."""
+    rounds = set(map(round_in_name, options.labels)) - {0}
+    others = [path for path in earlier if round_in_name(path) not in {0, *rounds} and os.path.exists(saves_of(path)[0])]
+    return replace(options, labels=[*options.labels, *others]) if rounds and others else options
 
 
 def _update(folder: Path, plan: Plan, record: _Record | None, started: float) -> None:

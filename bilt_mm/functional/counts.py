@@ -10,7 +10,7 @@ _DRAWS, _NODES_AT_ONCE = 4000, 256
 # A share's prior, in scenes that do not count and that do, for the lower end of an interval. The upper end swaps them.
 _AGAINST, _FOR = 0.7, 0.3
 _CHAINS, _STARTING_STEPS, _SWEEPS, _WARM_UP = 40, 50, 40, 20
-_CLASS_PRIOR, _OTHER_PRIOR, _MISTAKES_PRIOR, _OTHER_LOOKS_PRIOR = 0.5, 0.1, 4.0, 8.0
+_CLASS_PRIOR, _OTHER_PRIOR, _MISTAKES_PRIOR, _OTHER_LOOKS_PRIOR = 0.2, 0.05, 4.0, 8.0
 # How much less often than a model's own classes another species gets a trusted name.
 _OTHER_NAMED = 0.25
 
@@ -93,7 +93,7 @@ def unmixed_counts(
         calibration: Shape (K, C + 1): each class's samples with each kind of answer, and last with any other.
         is_named: Shape (C,): whether a kind is a trusted name.
     """
-    random, looks = np.random.default_rng(0), observed * np.where(is_named, _OTHER_NAMED, 1)
+    random, looks = np.random.default_rng(0), np.where(is_named, _OTHER_NAMED, 1)
     prior = calibration + _MISTAKES_PRIOR * np.c_[usual, (1 - usual.sum(axis=1)).clip(1e-6)]
     prior = np.r_[prior, [np.r_[_OTHER_LOOKS_PRIOR * looks / looks.sum(), 1e-6]]]
     class_prior = np.r_[np.full(len(usual), _CLASS_PRIOR), _OTHER_PRIOR]
@@ -121,6 +121,7 @@ def unmixed_counts(
 
 
 def summarised(draws: np.ndarray) -> Counts:
-    """Of draws (D, M)."""
+    """Of draws (D, M). The estimate is the mean of those whose last count is usual, for a few have a far higher one."""
     low, high = np.quantile(draws, _TAILS, axis=0, method="nearest")
-    return Counts(draws.mean(axis=0), low, high)
+    order = draws[:, -1].argsort(kind="stable")
+    return Counts(draws[order[len(order) // 4 : -len(order) // 4]].mean(axis=0), low, high)

@@ -81,8 +81,8 @@ class Answerer:
             self.post_processor = of_groups
         elif post_processor:
             warn(
-                "The model was calibrated on single pictures, since it knows of few bursts. A group's answer is "
-                "usually the safer one, but the target is not assured for it."
+                "The model was calibrated on single pictures, since it knows of few bursts. So the target is not "
+                "assured for groups."
             )
             self.fits_pictures = False
         if only is not None:

@@ -24,7 +24,7 @@ from bilt_mm.inference.formats import answer_rows
 from bilt_mm.messages import counted, escaped, listed, tell
 from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.exif import events_of, time_text
-from bilt_mm.photos.listing import picture_files
+from bilt_mm.photos.listing import each_once, picture_files
 from bilt_mm.tables.writing import csv_line, write_lines
 
 MODEL, DESCRIPTION, SHIFT = "model.onnx", "model.json", "shift"
@@ -166,7 +166,7 @@ def main() -> int:
         info = json.loads((folder / DESCRIPTION).read_bytes())
         if args.out and require_new(args.out).suffix.lower() != ".csv":
             raise InputError("--out must end in .csv.")
-        if not (files := [file for path in args.paths for file in picture_files(path)]):
+        if not (files := each_once(file for path in args.paths for file in picture_files(path))):
             raise InputError("There are no images to predict.")
         results = _results(folder, info, files, checklist_shift(args.only, info) if args.only else None, failed)
         lines = map(csv_line, answer_rows(results, info["levels"], "unseen" in info["outputs"]))

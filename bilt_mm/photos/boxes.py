@@ -24,6 +24,7 @@ NO_ANIMALS = {
     **dict.fromkeys(("vehicle", "car"), "vehicle"),
 }
 """Categories and classes that are no animal, each with Camtrap DP's word for it."""
+BLANKS = frozenset(name for name, kind in NO_ANIMALS.items() if kind == "blank")
 NO_ANIMAL, NOT_DETECTED = "no box of an animal", "no result in the file of boxes"
 _LEAST_CONFIDENCE = 0.2
 # Detectors let a box reach a little over the edge.
@@ -125,7 +126,8 @@ def read_boxes(paths: Sequence[str], files: Sequence[str], least_confidence: flo
             raise file.error(f"This is neither MegaDetector's nor COCO's JSON: {problem}.") from None
         if not places:
             raise file.error(
-                f"It names none of the pictures. Is the folder the right one? It has {[*names, 'none'][0]!r}."
+                f"It names none of the pictures. It has {[*names, 'none'][0]!r}. A picture must lie in a "
+                "folder of the name that the file gives."
             )
     return detections if least_confidence is None else replace(detections, least_confidence=least_confidence)
 

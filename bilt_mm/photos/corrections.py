@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bilt_mm.messages import counted, escaped, warn
+from bilt_mm.messages import counted, escaped, listed, warn
 from bilt_mm.photos.class_names import renamed_label, shown
-from bilt_mm.photos.manifest import BULK, Manifest
-from bilt_mm.photos.saved_labels import DROPPED
+from bilt_mm.photos.manifest import BULK, RANDOM, Manifest
+from bilt_mm.photos.saved_labels import DROPPED, rounds_of
 from bilt_mm.photos.table_labels import BLANK, NO_ROW, PREDICTED, LabelTable
 
 _SHOWN = 10
+# A later page may find that the lot has fallen on a picture which was chosen.
+_CARE = {BULK: 0, RANDOM: 2}
 
 
 def corrected(manifest: Manifest, table: LabelTable, rename: Mapping[str, str], notes: list[str]) -> Manifest:
@@ -33,7 +35,8 @@ def corrected(manifest: Manifest, table: LabelTable, rename: Mapping[str, str], 
         agree = _agree(before, after)
         if is_from_page:
             marks = [
-                (own.round, own.picked != BULK, agree * len(label)) for label, own in ((before, then), (after, now))
+                (own.round, _CARE.get(own.picked, 1), agree * len(label))
+                for label, own in ((before, then), (after, now))
             ]
             prevails[row] = now.round > 0 and marks[1] >= marks[0]
         if not agree:
@@ -49,6 +52,13 @@ def corrected(manifest: Manifest, table: LabelTable, rename: Mapping[str, str], 
         count = counted(len(corrections), "picture")
         notes += [f"{table.path} and the labels before it differ on {count}. These count:", _first_of(corrections)]
 
+    copies = np.flatnonzero(prevails & new.is_used & (rounds_of(new) == 0))
+    if is_from_page and len(copies) and is_decided.any():
+        names = listed(manifest.files[copies])
+        notes.append(
+            f"{table.path} keeps {counted(len(copies), 'label')} that your own folders and tables lack: {names}"
+        )
+
     changes = dict(labels=new.labels[prevails], left_out=new.left_out[prevails])
     # A label that a person's own table corrects was still asked for as before.
     manifest = manifest.updated(prevails, **changes, **({"origins": new.origins[prevails]} if table.saved else {}))
@@ -61,8 +71,8 @@ def corrected(manifest: Manifest, table: LabelTable, rename: Mapping[str, str], 
 
 def _agree(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     """Labels are not yet matched to the tree, so a lone name agrees with any path that holds it."""
-    first, second = ([name.casefold() for name in label] for label in (first, second))  # type: ignore[assignment]
-    return first == second or bool(first and second and (first[-1] in second or second[-1] in first))
+    short, long = sorted(([name.casefold() for name in label] for label in (first, second)), key=len)
+    return short == long or bool(short and (long[: len(short)] == short or (len(short) == 1 and short[0] in long)))
 
 
 def _first_of(lines: list[str]) -> str:

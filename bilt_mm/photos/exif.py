@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -86,7 +86,11 @@ def first_frames(folders: np.ndarray, times: np.ndarray, seconds: float = BURST_
     return firsts
 
 
-def events_of(files: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """For each file, its event, which is named after its first picture; and its time."""
+def events_of(files: Sequence[str], cameras: Mapping[str, str] | None = None) -> tuple[list[str], np.ndarray]:
+    """For each file, its event, named after its first picture; and its time. ``cameras`` part a folder."""
     folders, times = moments_of(files)
+    if cameras:
+        folders = np.unique(
+            [f"{folder} {cameras.get(file)}" for folder, file in zip(folders, files, strict=True)], return_inverse=True
+        )[1]
     return [files[first] for first in first_frames(folders, times, EVENT_SECONDS).tolist()], times

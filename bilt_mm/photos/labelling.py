@@ -371,6 +371,13 @@ def _in_taxonomy(
         whole = counts.keys() & set().union(*folder_labels, *(table.manifest.labels for table in tables if table.saved))
         found = class_names.matched(counts.keys() - whole, tree, aliases)
         found |= class_names.matched(whole, tree, are_paths=True)
+        if taxonomy:
+            # The user may have moved a class since a page saved its path.
+            saved = set().union(*(table.manifest.labels for table in tables if table.saved)) & counts.keys()
+            moved = class_names.with_new(saved - found.keys() - exact.keys(), taxonomy)[1]
+            moved = {old: new for old, new in moved.items() if new != old}
+            notes += [f"Read {class_names.shown(old)!r} as {class_names.shown(new)!r}" for old, new in moved.items()]
+            found |= moved
         # Such a tree may end in a group, as long as none of its classes had a name.
         exact = {
             label: path for label, path in found.items() if taxonomy or path != label[: len(path)] or path == label

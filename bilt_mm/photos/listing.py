@@ -1,5 +1,6 @@
 """Finding the pictures under a folder."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +27,15 @@ def picture_files(path: str | os.PathLike[str]) -> list[str]:
     if not found:
         warn(f"{path} holds no images.")
     return found
+
+
+def each_once(files: Iterable[str]) -> list[str]:
+    """Without those that were named before, in whatever way."""
+    real = functools.cache(os.path.realpath)
+    found: dict[tuple[str, str], str] = {}
+    for file in files:
+        found.setdefault((real(os.path.dirname(file)), os.path.basename(file)), file)
+    return list(found.values())
 
 
 def picture_names(

@@ -175,10 +175,10 @@ class Manifest:
             lines.append(f"Left out {counted(len(files), 'picture')} ({reason}): {named}{more}")
         return lines
 
-    def write(self, path: Path) -> None:
-        """As a CSV file, whose paths start at its own folder. Its last headings hold its version and that folder."""
+    def write(self, path: Path, **facts: str) -> None:
+        """As CSV, with paths from its own folder. Its last headings hold its version, that, and ``facts``."""
         home = os.path.realpath(path.parent)
-        write_csv(path, chain([header_of(saved_in=encoded(home))], self.cells(home)))
+        write_csv(path, chain([header_of(saved_in=encoded(home), **facts)], self.cells(home)))
 
     def cells(self, home: str) -> Iterator[Sequence[str]]:
         """Each row under ``HEADINGS``, with paths that start at the folder ``home``."""

@@ -15,6 +15,7 @@ from bilt_mm.photos.decoding import picture_suffixes
 from bilt_mm.photos.listing import FolderPath, common_start, picture_names
 
 _ADDRESS = re.compile(r"\w+://|/data/(local-files|upload)/")
+_FEW = 8
 
 
 class Folder(NamedTuple):
@@ -88,6 +89,8 @@ class PictureIndex:
             index.files += own
             index.folders.append(Folder(index.roots[0], paths[folder][len(top) :], slice(first, len(index.files))))
         index._prepare()
+        # Cameras repeat each other's names, and nothing else shows that a list is of another folder.
+        index._has_loose_pictures = False
         return index
 
     def _prepare(self) -> None:
@@ -137,6 +140,11 @@ class PictureIndex:
         *folders, last = _names(name) or [""]
         stem, suffix = _split_suffix(last)
         rows = self._look_up([*folders[-1:], stem])
+        # Many cameras have a folder of the same name.
+        for depth in range(2, len(folders) + 1):
+            if len(rows) <= _FEW or not (fewer := self._look_up([*folders[-depth:], stem])):
+                break
+            rows = fewer
         if folders and not rows and self._has_loose_pictures:
             rows = [row for row in self._look_up([stem]) if not self.folder_of(row).path]
         fits = {}
@@ -164,7 +172,7 @@ class PictureIndex:
         if len(ending) not in self._by_ending:
             index = self._by_ending[len(ending)] = {}
             for folder, above in zip(self.folders, self._names_above, strict=True):
-                start = "".join(f"{name}/" for name in above[len(above) + 1 - len(ending) :])
+                start = "".join(f"{name}/" for name in above[max(0, len(above) + 1 - len(ending)) :])
                 for row in range(folder.rows.start, folder.rows.stop):
                     key = start + _split_suffix(_names(self.files[row])[-1])[0]
                     # Nearly all are unique, and a list for each would take most of the memory.

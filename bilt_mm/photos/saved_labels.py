@@ -1,5 +1,6 @@
 """Our own tables of labels, which a review's page saves and ``fit`` writes. They know a picture by its content."""
 
+import hashlib
 import os
 import re
 from collections import defaultdict
@@ -23,7 +24,7 @@ from bilt_mm.photos.survey import survey
 from bilt_mm.tables import Row, TextFile
 
 DROPPED = "set aside on a review's page"
-_PAGE_FILE = re.compile(r"labels-round\d+-[0-9a-f]{6}")
+_PAGE_FILE = re.compile(r"labels-round(\d+)-[0-9a-f]{6}")
 # Chrome, Firefox and Safari number a second download in these ways.
 _COPY = r"( ?\(\d+\)|-\d+)?"
 _HEADER_WITHIN = 5
@@ -149,8 +150,13 @@ def require_saved(path: str) -> None:
 
 
 def page_file_name(round_number: int, key: str) -> str:
-    """What a page calls the file that it saves."""
-    return f"labels-round{round_number}-{key[:6]}.csv"
+    """What a page calls the file that it saves. ``key`` tells its work from that of other pages."""
+    return f"labels-round{round_number}-{hashlib.sha256(key.encode()).hexdigest()[:6]}.csv"
+
+
+def round_in_name(path: str) -> int:
+    """0 unless a page gave the file its name."""
+    return int(found[1]) if (found := _PAGE_FILE.match(Path(path).name)) else 0
 
 
 def saves_of(path: str) -> list[str]:
@@ -167,8 +173,10 @@ def saves_of(path: str) -> list[str]:
         with suppress(OSError):
             for file in sorted(folder.glob(f"{given.stem}*{given.suffix}")):
                 if re.fullmatch(given.stem + _COPY, file.stem):
-                    saved = SavedLabels.of(TextFile(file))
-                    facts = saved.facts if saved else {}
+                    facts = {}
+                    # Its options may yet make it readable.
+                    with suppress(InputError):
+                        facts = saved.facts if (saved := SavedLabels.of(TextFile(file))) else {}
                     browser, time = facts.get("browser", str(file)), facts.get("saved", "")
                     if time >= latest.get(browser, ("",))[0]:
                         latest[browser] = time, str(file)

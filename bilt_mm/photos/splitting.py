@@ -10,6 +10,8 @@ from bilt_mm.hierarchy.matching import NO_NODE
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.survey import content_id
 
+REVIEW_SEED = 7
+"""That of a review's lots. It must never change, or a later round would not go on from an earlier one."""
 _HELD_OUT_SHARE = 0.15
 # A smaller validation set serves for calibration too, since a part of it would be too few for either.
 _ENOUGH_TO_SHARE, _CALIBRATION_SHARE = 500, 0.6

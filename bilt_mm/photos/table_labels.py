@@ -178,7 +178,9 @@ def _saved_table(
     manifest = Manifest.of(pictures.files).updated(slice(None), left_out=NO_ROW)
     for at, row in found.items():
         manifest.left_out[at] = "" if row.label else DROPPED if row.is_dropped else BLANK
-        manifest.labels[at], manifest.splits[at], manifest.origins[at] = row.label, row.split, row.origin
+        manifest.labels[at], manifest.splits[at] = row.label, row.split
+        if row.label or row.is_dropped:
+            manifest.origins[at] = row.origin
         manifest.groups[at] = "" if group_by is None else row.group
     if not found or (strays and not manifest.is_used.any()):
         example = f", such as {escaped(strays[0].file)}" if strays else ""

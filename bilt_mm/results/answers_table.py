@@ -15,7 +15,9 @@ from bilt_mm.calibration import PostProcessor
 from bilt_mm.errors import InputError
 from bilt_mm.files import atomic_path
 from bilt_mm.hierarchy import Hierarchy
+from bilt_mm.inference.formats import WITHDRAWN
 from bilt_mm.messages import escaped, tell
+from bilt_mm.photos.boxes import BLANKS
 from bilt_mm.photos.manifest import Label
 from bilt_mm.stored_state import upgraded, versioned
 from bilt_mm.tables import Row, TextFile, cell
@@ -23,11 +25,18 @@ from bilt_mm.tables import Row, TextFile, cell
 _FORMAT = "bilt_mm answers"
 _NEEDED = ("file", "best_leaf", "trusted_label", "trusted_confidence", "threshold")
 _ROWS_AT_ONCE = 4096
+_UNKNOWN = "(unknown)"
 
 
-def record_beside(table: str | os.PathLike[str]) -> Path:
+def record_beside(table: str | os.PathLike[str], is_new: bool = False) -> Path:
     """Where the record of a table's model is. A file there that is no such record is an error."""
-    path = Path(table).with_name(f"{Path(table).stem}.model.json")
+    table = Path(table)
+    path, own = (table.with_name(f"{name}.model.json") for name in (table.stem, table.name))
+    # A table that is saved again in the other form keeps its record. One that another run wrote gets its own.
+    if own.exists() or (
+        is_new and any(table.with_suffix(suffix).exists() for suffix in {".csv", ".xlsx"} - {table.suffix})
+    ):
+        path = own
     if os.path.lexists(path) and not (
         path.is_file() and path.read_bytes().startswith(f'{{"format": "{_FORMAT}"'.encode())
     ):
@@ -56,7 +65,7 @@ def write_record(table: Path, tree: Hierarchy, post: PostProcessor | None, is_as
         is_assured=is_assured,
         run_in=os.path.relpath(".", table.parent) if table.absolute().anchor == Path.cwd().anchor else os.getcwd(),
     )
-    with atomic_path(record_beside(table)) as path:
+    with atomic_path(record_beside(table, is_new=True)) as path:
         path.write_text(json.dumps({"format": _FORMAT, **versioned("answers record", **content)}) + "\n")
 
 
@@ -80,8 +89,10 @@ class Scenes:
         leaves: Shape (U,): the best leaves.
         confidences: Shape (U, H): in their groups, coarse to fine.
         is_named: Shape (U,): whether the trusted answer is that leaf.
-        facts: For each scene, its group, its time, and its cells in any columns that were asked for.
         record: That of the model; empty if it is not there.
+        names: Each scene's group.
+        parts: Each scene's site, month or the like, as far as those were asked for.
+        empty_parts: Those in which no picture shows an animal.
     """
 
     tree: Hierarchy
@@ -89,12 +100,14 @@ class Scenes:
     leaves: np.ndarray
     confidences: np.ndarray
     is_named: np.ndarray
-    facts: dict[str, list[str]]
     record: dict[str, Any]
+    names: Sequence[str] = ()
+    parts: Sequence[Label] = ()
+    empty_parts: Sequence[Label] = ()
 
     @classmethod
-    def read(cls, path: str, columns: Sequence[str] = ()) -> "Scenes":
-        """Those of ``columns`` that the table lacks are empty."""
+    def read(cls, path: str, by: Sequence[str] = ()) -> "Scenes":
+        """``by`` has columns, or "site" for the folder and "month" for the EXIF time."""
         table = TextFile(path)
         rows = table.rows()
         header = next((row for _, row in rows if len(row) > 1), ())
@@ -104,42 +117,57 @@ class Scenes:
         levels = [
             own for own in header[at["trusted_confidence"] + 1 : at["threshold"]] if own.lower().endswith("_label")
         ]
-        facts: dict[str, list[str]] = {heading: [] for heading in ("group", "time", *columns)}
+        if unknown := [own for own in by if own.lower() not in (*at, "site", "folder", "month")]:
+            raise table.error(
+                f"--by takes site, month or a column of the answers, and there is no column {unknown[0]!r}."
+            )
         files: dict[str, list[str]] = {}
-        lineages, confidences, is_named = [], [], []
+        main: dict[str, tuple[Label, list[float], bool, Label]] = {}
+        all_parts = set()
 
         def text(row: Row, heading: str, line: int) -> str:
             found = table.value(row, at.get(heading.lower(), len(row)), line)
             return found[1:] if found[:1] == "'" and found[1:].lstrip()[:1] in tuple("=+-@＝＋－＠") else found
 
+        def part(row: Row, heading: str, line: int) -> str:
+            if heading.lower() in at:
+                return text(row, heading, line) or _UNKNOWN
+            if heading.lower() != "month":
+                return os.path.dirname(text(row, "file", line).replace("\\", "/")) or "."
+            if (time := text(row, "time", line)) and time[4:5] != "-":
+                raise table.error(f"The time {time!r} must start with its year, as 2024-05-30T04:57:37 does.", line)
+            return time[:7] or _UNKNOWN
+
         for line, row in rows:
-            if row == header or not cell(row, at["best_leaf"]):
+            if row == header or not cell(row, at["trusted_label"]) + cell(row, at["best_leaf"]):
                 continue
-            frames = files.setdefault(text(row, "group", line) or text(row, "file", line), [])
-            frames.append(text(row, "file", line))
-            if len(frames) > 1:
+            all_parts.add(parts := tuple(part(row, heading, line) for heading in by))
+            file, best, trusted = (text(row, heading, line) for heading in _NEEDED[:3])
+            if not best:
                 continue
-            lineages.append(tuple(text(row, heading, line) for heading in levels))
-            confidences.append([_share(table, text(row, f"{own[:-6]}_confidence", line), line) for own in levels])
-            if text(row, "best_leaf", line) != lineages[-1][-1]:
-                raise table.error(
-                    "Its best_leaf has been edited. Give a person's labels as --checked FILE instead.", line
-                )
-            is_named.append(text(row, "trusted_label", line) == lineages[-1][-1])
-            for heading, values in facts.items():
-                values.append(text(row, heading, line))
+            lineage = tuple(text(row, heading, line) for heading in levels)
+            if best != lineage[-1] or trusted not in (*lineage, WITHDRAWN, ""):
+                raise table.error("Its answer has been edited. Give a person's labels as --checked FILE instead.", line)
+            frames = files.setdefault(name := text(row, "group", line) or file, [])
+            is_main = name not in main or (main[name][0][-1].lower() in BLANKS and best.lower() not in BLANKS)
+            frames.insert(0 if is_main else len(frames), file)
+            if is_main:
+                shares = [_share(table, text(row, f"{own[:-6]}_confidence", line), line) for own in levels]
+                main[name] = lineage, shares, trusted == best, parts
         if not files:
-            raise table.error("It has no picture with an answer.")
-        facts["group"] = list(files)
+            raise table.error("No picture in it shows an animal, so there is nothing to count.")
+        lineages, confidences, is_named, parts_of = zip(*main.values(), strict=True)
 
         record = _record_of(table.path)
         tree, leaves = _tree_of(record, lineages, [own[:-6] for own in levels])
-        record = record if record and tree == Hierarchy.from_dict(record["tree"]) else {}
+        homes = [table.path.parent / record["run_in"]] if record else []
         first = next(iter(files.values()))[0]
-        homes = ("", os.path.normpath(table.path.parent / record.get("run_in", ".")))
-        home = next((own for own in homes if os.path.exists(os.path.join(own, first))), "")
-        found = [[os.path.join(home, file) for file in dict.fromkeys(own)] for own in files.values()]
-        return cls(tree, found, leaves, np.array(confidences), np.array(is_named), facts, record)
+        home = next((own for own in (*homes, Path(), table.path.parent) if (own / first).exists()), Path())
+        start = "" if home.resolve() == Path.cwd() else os.path.normpath(home)
+        found = [[os.path.join(start, file) for file in dict.fromkeys(own)] for own in files.values()]
+        record = record if record and tree == Hierarchy.from_dict(record["tree"]) else {}
+        columns = leaves, np.array(confidences), np.array(is_named)
+        return cls(tree, found, *columns, record, list(files), parts_of, sorted(all_parts - set(parts_of)))
 
 
 def _share(table: TextFile, text: str, line: int) -> float:

@@ -73,11 +73,17 @@ class Package:
         self._of_file = {picture: self._media[at] for picture, at in places_of.items()}
         if not self._of_file:
             raise file.error("Its media table names none of the pictures. Is the folder the right one?")
-        if strays := [own for own in files if own not in self._of_file]:
-            tell(f"Not in the package's media, and so not added: {counted(len(strays), 'picture')}, {listed(strays)}")
+        self._strays = [own for own in files if own not in self._of_file]
+
+    @property
+    def deployments(self) -> dict[str, str]:
+        """That of each picture."""
+        return {file: media["deploymentID"] for file, media in self._of_file.items()}
 
     def write(self, out: Path, results: Iterable[Result], tree: Hierarchy, is_grouped: bool) -> None:
         """Into a new folder. The pictures that lie in the package are linked or copied."""
+        if strays := self._strays:
+            tell(f"Not in the package's media, and so not added: {counted(len(strays), 'picture')}, {listed(strays)}")
         home, package = self._file.path.parent, dict(self._package)
         added = list(self._added((own for own in results if own["img_path"] in self._of_file), is_grouped))
         ranks = dict(zip(map(inert, tree.names), ranks_of(tree), strict=True))

@@ -1,12 +1,13 @@
 """The table of counts, in all and for each site or month, and what to say about it."""
 
-import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bilt_mm.errors import InputError
+from bilt_mm.files import unused_path
 from bilt_mm.functional.counts import LEVEL, Counts, checks_to_halve
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.messages import counted, shell_words
@@ -23,33 +24,40 @@ def count_rows(scenes: Scenes, checks: Checks | None, by: Sequence[str]) -> Iter
     """The headings; a row for each node, depth first, and for other species; and the same for each part."""
     tree = checks.tree if checks else scenes.tree
     yield ["label", "estimate", "low", "high", "rank", *by, "scenes", "checked"]
-    parts: dict[tuple[str, ...], list[int]] = {}
-    for row, key in enumerate(zip(*(_values(scenes, heading) for heading in by), strict=True)):
+    parts: dict[tuple[str, ...], list[int]] = {key: [] for key in scenes.empty_parts}
+    for row, key in enumerate(scenes.parts if by else ()):
         parts.setdefault(key, []).append(row)
     if len(parts) > _MOST_PARTS:
         raise InputError(f"--by makes {len(parts):,} parts, and the limit is {_MOST_PARTS:,}.")
     for key, rows in [((ALL,) * len(by), range(len(scenes.leaves))), *sorted(parts.items())]:
-        own = np.array(rows)
-        counts = with_checks(scenes, checks, own) if checks else without_checks(scenes, own)
+        own, counts = np.array(rows, np.int64), Counts(*np.zeros((3, tree.num_nodes)))
+        if len(own):
+            counts = with_checks(scenes, checks, own) if checks else without_checks(scenes, own)
         checked = int((checks.truths[own] != UNCHECKED).sum()) if checks else 0
         yield from ([*row, *key, len(own), checked] for row in _rows(tree, counts))
 
 
-def explanation(scenes: Scenes, checks: Checks | None, answers: str) -> str:
-    """What was counted, what the intervals rest on, and what would narrow them."""
+def explanation(scenes: Scenes, checks: Checks | None, answers: str, files: Sequence[str]) -> str:
+    """What the intervals rest on, and what would narrow them. ``files`` are those of the checks."""
     size, pictures = len(scenes.leaves), sum(map(len, scenes.files))
     units = f"The counts are of {counted(size, 'scene')}" + (
         f", which have {pictures:,} pictures." if pictures > size else ", of one picture each."
     )
     done = int((checks.truths != UNCHECKED).sum()) if checks else 0
-    wanted = done + checks_to_halve(done, size) if checks else min(size, FIRST_SAMPLE)
-    command = shell_words(["bilt-mm", "review", answers, "--sample", str(wanted), "--out", "check"])
+    more = checks_to_halve(done, size) if checks else min(size, FIRST_SAMPLE)
+    words = ["--sample", str(more), *(word for file in files for word in ("--labels", file))]
+    if checks and checks.page:
+        # That page remembers what has been done.
+        words = ["--sample", str(done + more), "--out", checks.page]
+    else:
+        words += ["--out", str(unused_path(Path("check"), "_")) if Path("check").exists() else "check"]
+    command = shell_words(["bilt-mm", "review", answers, *words])
     if done == size:
         return f"{units} A person has checked them all."
     if checks:
         return (
             f"{units} A person has checked {done:,} of them at random, so {LEVEL:.0%} of the intervals hold the true "
-            f"count, however good the model is here.\nAbout {wanted - done:,} more checks would halve "
+            f"count, however good the model is here.\nAbout {more:,} more checks would halve "
             f"them. For those, run: {command}"
         )
     drift = (
@@ -61,23 +69,6 @@ def explanation(scenes: Scenes, checks: Checks | None, answers: str) -> str:
         f"that the model lacks. At a new site that is often untrue.{drift}\n"
         f"For counts that can be published, run: {command}"
     )
-
-
-def _values(scenes: Scenes, heading: str) -> list[str]:
-    """A column that the user has added prevails over the folder and the EXIF time."""
-    values = scenes.facts[heading]
-    if not any(values) and heading in ("site", "folder"):
-        values = [os.path.dirname(own[0]).replace(os.sep, "/") or "." for own in scenes.files]
-    elif not any(values) and heading == "month":
-        values = [time[:7] if time[4:5] == "-" else "" for time in scenes.facts["time"]]
-    if not any(values):
-        cause = (
-            "no answer has a time such as 2024-05-30T04:57:37"
-            if heading == "month"
-            else "the answers have no such column"
-        )
-        raise InputError(f"--by takes site, month or a column of the answers. For {heading!r}, {cause}.")
-    return [value or "(unknown)" for value in values]
 
 
 def _rows(tree: Hierarchy, counts: Counts) -> Iterator[list[Any]]:

@@ -22,12 +22,14 @@ class Checks:
     Attributes:
         tree: The model's, with the further species that they found.
         nodes: Shape (nodes of the model,): each one's number there.
-        truths: Shape (U,): each scene's node there, ``UNCHECKED`` or ``NOTHING``.
+        truths: Shape (U,): each scene's node there, ``UNCHECKED`` or ``NOTHING``. The root is for any species.
+        page: The folder of the review that drew them, if one did.
     """
 
     tree: Hierarchy
     nodes: np.ndarray
     truths: np.ndarray
+    page: str = ""
 
 
 def with_checks(scenes: Scenes, checks: Checks, rows: np.ndarray) -> Counts:
@@ -41,6 +43,7 @@ def with_checks(scenes: Scenes, checks: Checks, rows: np.ndarray) -> Counts:
     under = np.zeros((len(checked), tree.num_classes + 1))
     is_seen = truths[checked] >= 0
     under[is_seen, :-1], under[~is_seen, -1] = members[truths[checked][is_seen]].toarray()[:, :-1], 1
+    under[truths[checked] == tree.root, :-1] = 1
 
     # A label that stops at a group is shared among its classes as the answers are.
     shares = under * (np.bincount(predicted, confidences[:, -1], under.shape[1]) + 1e-3)
@@ -57,14 +60,14 @@ def with_checks(scenes: Scenes, checks: Checks, rows: np.ndarray) -> Counts:
     is_put = members[:, predicted[checked]].toarray()
     covered = members @ under.T
     is_hit, may_be = covered == under.sum(axis=1), covered > 0
+    may_be[-1] |= truths[checked] == tree.root
 
     def by_stratum(values: np.ndarray) -> np.ndarray:
         return np.c_[(values * is_put).sum(axis=1), (values * (1 - is_put)) @ halves[checked]]
 
     sizes = np.c_[inside.sum(axis=1), halves.sum(axis=0) - inside]
     low, high = stratified_intervals(sizes, *map(by_stratum, (np.ones_like(is_put), is_hit, may_be & ~is_hit)))
-    estimate = members @ leaves
-    return _around(estimate, low, high)
+    return _around(members @ leaves, low * bool(len(checked)), high)
 
 
 def without_checks(scenes: Scenes, rows: np.ndarray) -> Counts:

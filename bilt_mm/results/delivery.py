@@ -52,7 +52,7 @@ class Delivery:
         elif self.out:
             require_new(self.out)
             if self.format == "csv":
-                record_beside(self.out)
+                record_beside(self.out, is_new=True)
         if self.sort_into:
             require_apart(Path(self.sort_into), self.paths)
             if self.out and Path(self.out).resolve().is_relative_to(Path(self.sort_into).resolve()):

@@ -72,5 +72,5 @@ def _whole_groups(season: Season, batches: Batches) -> Iterator[tuple[np.ndarray
 
 
 def _pooled_outputs(outputs: Outputs, units: torch.Tensor, ranking: Ranking | None) -> Outputs:
-    logits = pooled(outputs.logits, units)
+    logits = pooled(outputs.tree, outputs.logits, units)
     return Outputs(outputs.tree, logits, None if ranking is None else ranking(logits))

@@ -1,25 +1,29 @@
 """The pictures of one prediction: their boxes, their groups and their times."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bilt_mm.errors import InputError
-from bilt_mm.messages import counted, listed, tell
+from bilt_mm.messages import counted, listed, tell, warn
 from bilt_mm.photos.boxes import Detections, read_boxes
 from bilt_mm.photos.exif import events_of
 from bilt_mm.photos.label_exports import JSON_SUFFIXES
 from bilt_mm.photos.manifest import Manifest
 from bilt_mm.photos.picture_index import PictureIndex
 from bilt_mm.photos.table_labels import LabelFile, read_label_table
+from bilt_mm.results.camtrap_dp import Package
 
 
 @dataclass(frozen=True)
 class SeasonOptions:
     """The flags of ``predict`` that say what is answered. ``labels`` is the table with the column ``group_by``."""
 
+    paths: Sequence[str] = ()
     boxes: Sequence[str] = ()
     box_confidence: float | None = None
     group_by: str | None = None
@@ -51,7 +55,11 @@ class Season:
         by, times = options.group_by, None
         groups = [""] * len(files)
         if needs_times or by:
-            groups, times = events_of(files)
+            cameras = None
+            # A Camtrap DP package may keep all its cameras' pictures in one folder.
+            with suppress(InputError):
+                cameras = Package([*options.labels, *options.paths], files).deployments
+            groups, times = events_of(files, cameras)
         if by == "folder":
             groups = [os.path.dirname(file) or "." for file in files]
         elif by == "time" and times is not None and (timeless := int(np.isnan(times).sum())):
@@ -96,6 +104,12 @@ def _groups_in_tables(files: Sequence[str], tables: Sequence[str], heading: str)
         options = {} if is_export else dict(label_columns=[heading], split_column=False, separator=False, missing=[])
         found = read_label_table(LabelFile(path, options | {"predicted": True}), pictures, group_by=heading).manifest
         groups |= {file: group for file, group in zip(found.files, found.groups, strict=True) if group}
+    folders = {(group, os.path.dirname(file)) for file, group in groups.items()}
+    if spread := [group for group, count in Counter(group for group, _ in folders).items() if count > 1]:
+        warn(
+            f"A group's pictures lie in several folders: {listed(sorted(spread))}. If each camera numbers its own, "
+            "they are taken for one. Then give each a name of its own."
+        )
     if lacking := [file for file in files if file not in groups]:
         tell(
             f"Each of {counted(len(lacking), 'picture')} without a {heading!r} is a group of its own: {listed(lacking)}"

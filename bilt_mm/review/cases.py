@@ -11,11 +11,9 @@ from bilt_mm.features.neighbours import directions, nearest
 from bilt_mm.features.picking import Heap, doubts_of, pick, random_share
 from bilt_mm.functional.grouping import places_within
 from bilt_mm.photos.manifest import BULK, CHOSEN, RANDOM, Label, Manifest, column
-from bilt_mm.photos.splitting import draws
+from bilt_mm.photos.splitting import REVIEW_SEED, draws
 from bilt_mm.review.priorities import Priorities
 
-LOT_SEED = 7
-"""It must never change, or the random share of a later round would not go on from that of an earlier one."""
 FRAMES = 11
 _ALIKE, _EXAMPLES = 8, 3
 _SMALLEST_GRID, _LARGEST_GRID, _SURE = 4, 20, 0.9
@@ -32,6 +30,7 @@ class Case:
         others: The other frames of its scene, or the rest of its grid.
         takes_frames: Whether those frames may be given its label.
         alike: The other cases that look most like it, whose labels are good suggestions.
+        drawn: The pictures that were chosen in earlier rounds, and count as random once this one has a label.
     """
 
     kind: str
@@ -40,6 +39,7 @@ class Case:
     others: list[int] = field(default_factory=list)
     takes_frames: bool = False
     alike: list[int] = field(default_factory=list)
+    drawn: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -59,19 +59,18 @@ class Surveyed:
     priorities: Priorities | None
 
 
-def cases_of(found: Surveyed, count: int, round_number: int) -> tuple[list[Case], Manifest]:
-    """Up to ``count`` of each kind, and the Manifest in which labels that the lot has fallen on count as random."""
+def cases_of(found: Surveyed, count: int, round_number: int) -> list[Case]:
+    """Up to ``count`` of each kind."""
     manifest, heap = found.manifest, _heap(found)
     cases, asked = [], torch.zeros(len(manifest), dtype=torch.bool)
     if (heap.is_drawable & ~heap.is_labelled).any():
         picks = pick(heap, count, round_number, random_share(int(heap.is_labelled.sum()), len(manifest.label_counts())))
-        drawn = picks.drawn.numpy()
-        manifest = manifest.updated(
-            drawn, origins=column(own._replace(picked=RANDOM) for own in manifest.origins[drawn])
-        )
         pairs = zip(picks.rows.tolist(), picks.is_random.tolist(), strict=True)
         cases = [Case("label", row, RANDOM if is_random else CHOSEN, takes_frames=True) for row, is_random in pairs]
         asked[picks.rows] = True
+        case_of = {case.row: case for case in cases}
+        for row, later in zip(picks.drawn.tolist(), picks.drawn_with.tolist(), strict=True):
+            case_of[later].drawn += [row] * (manifest.origins[row].picked == CHOSEN)
         if found.features is not None:
             alike = picks.rows[nearest(directions(found.features[picks.rows]), _ALIKE).rows]
             for case, rows in zip(cases, alike.tolist(), strict=True):
@@ -81,7 +80,7 @@ def cases_of(found: Surveyed, count: int, round_number: int) -> tuple[list[Case]
     doubts = _doubts(found, count, only_outvoted=bool(cases), asked=asked)
     _add_frames(doubts, found, torch.from_numpy(manifest.is_used))
     is_free[[row for case in cases for row in case.others]] = False
-    return [*cases, *_grids(found, is_free, count), *doubts], manifest
+    return [*cases, *_grids(found, is_free, count), *doubts]
 
 
 def examples_of(found: Surveyed, labels: set[Label]) -> dict[Label, list[int]]:
@@ -115,7 +114,7 @@ def _heap(found: Surveyed) -> Heap:
         # Without features, nothing but the cost of a mistake can tell the pictures apart.
         signs = (-priorities.scores,) * 2 if found.features is None else (margins.nan_to_num(), priorities.heights)
         doubts = doubts_of(*signs)
-    columns = draws(manifest.ids, LOT_SEED), is_labelled, is_drawable, is_labelled & (picked != BULK)
+    columns = draws(manifest.ids, REVIEW_SEED), is_labelled, is_drawable, is_labelled & (picked != BULK)
     lots, labelled, drawable, settled = map(torch.from_numpy, columns)
     return Heap(lots, found.scenes, labelled, drawable, settled, found.features, doubts)
 

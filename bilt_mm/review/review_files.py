@@ -30,7 +30,8 @@ _KEY = re.compile(rb'<meta name="decisions" content="([0-9a-f]{16})">')
 def write_review(folder: Path, review: Review) -> str:
     """Write the files, and keep earlier ones. Returns the name of the file that the page saves."""
     key = _key(folder)
-    saved = page_file_name(review.round, key)
+    roots = list(map(os.path.realpath, review.options.photos)) if review.options else []
+    saved = page_file_name(review.round, ascii((key, roots)))
     write_csv(folder / TABLE, _table(review), keep_earlier=True)
     if review.taxonomy:
         text = json.dumps(review.taxonomy.to_dict()) + "\n"
@@ -92,7 +93,9 @@ def _data(folder: Path, review: Review, key: str) -> dict[str, Any]:
 
     paths = list(map(tree.path, range(tree.root))) if tree else []
     home = os.path.realpath(".")
-    facts = dict(saved_in=encoded(home), page=key)
+    facts = dict(saved_in=encoded(home), page=key) | (
+        {"sample": encoded(str(folder.resolve()))} if review.is_sample else {}
+    )
     if options:
         facts["photos"] = encoded_label(tuple(os.path.realpath(os.path.expanduser(root)) for root in options.photos))
         facts |= {"renamed": encoded_label(tuple(options.rename))} if options.rename else {}
@@ -105,6 +108,7 @@ def _data(folder: Path, review: Review, key: str) -> dict[str, Any]:
         anchors=_anchors(review),
         round=review.round,
         dropped=DROPPED,
+        isSample=review.is_sample,
         names=list(map(encoded_label, paths)),
         newNames=[encoded_label(path) for path in paths if any(label[: len(path)] == path for label in review.new)],
         aliases={encoded_label(tree.path(node)): names for node, names in tree.aliases.items()} if tree else {},
@@ -120,6 +124,7 @@ def _data(folder: Path, review: Review, key: str) -> dict[str, Any]:
                 others=case.others,
                 takesFrames=case.takes_frames,
                 alike=case.alike,
+                drawn=case.drawn,
                 own=round(float(priorities.own[case.row]), 3) if priorities and case.kind == "doubt" else None,
                 suggestions=[(encoded_label(label), round(share, 3)) for label, share in own],
             )

@@ -24,10 +24,10 @@ from bilt_mm.photos.labelling import LACKS_LABEL, NoLabelsError, PhotoOptions, r
 from bilt_mm.photos.manifest import RANDOM, Label, Manifest, column
 from bilt_mm.photos.picture_index import PictureIndex
 from bilt_mm.photos.saved_labels import DROPPED, rounds_of
-from bilt_mm.photos.splitting import draws, group_ids
+from bilt_mm.photos.splitting import REVIEW_SEED, draws, group_ids
 from bilt_mm.photos.survey import survey
 from bilt_mm.photos.table_labels import PREDICTED
-from bilt_mm.review.cases import FRAMES, LOT_SEED, Case, Surveyed, cases_of
+from bilt_mm.review.cases import FRAMES, Case, Surveyed, cases_of
 from bilt_mm.review.cross_validation import by_cross_validation, by_new_head
 from bilt_mm.review.model_scores import ScoringModel, by_saved_scores
 from bilt_mm.review.priorities import Priorities, answer_priorities
@@ -62,6 +62,7 @@ class Review:
         options: Where the photos are; None if only their scores were given.
         command: From the name of the page's file, the command that takes it.
         new: The labels that the user's own tree lacks.
+        is_sample: Whether it is for a count.
     """
 
     found: Surveyed
@@ -71,6 +72,7 @@ class Review:
     options: PhotoOptions | None = None
     command: Callable[[str], list[str]] | None = None
     new: set[Label] = field(default_factory=set)
+    is_sample: bool = False
 
 
 def review_scores(file: ScoresFile, options: PhotoOptions, flags: ReviewOptions) -> Review:
@@ -78,7 +80,7 @@ def review_scores(file: ScoresFile, options: PhotoOptions, flags: ReviewOptions)
     manifest, tree, priorities = by_saved_scores(file, options, flags.model)
     manifest = replace(_require_few(manifest), ids=survey(manifest.files.tolist()).ids)
     found = Surveyed(manifest, torch.from_numpy(first_frames(*moments_of(manifest.files))), None, priorities)
-    return Review(found, cases_of(found, _shown(manifest, flags), 1)[0], tree)
+    return Review(found, cases_of(found, _shown(manifest, flags), 1), tree)
 
 
 def review_sample(
@@ -93,7 +95,7 @@ def review_sample(
         confidences: Shape (U,).
         count: The size of the sample.
     """
-    drawn, pictures = draws(group_ids(scenes), LOT_SEED).argsort(kind="stable")[:count], list(scenes.values())
+    drawn, pictures = draws(group_ids(scenes), REVIEW_SEED).argsort(kind="stable")[:count], list(scenes.values())
     frames = [[*own[:1], *own[1 :: 1 + len(own) // FRAMES]] for own in (pictures[at] for at in drawn)]
     manifest = Manifest.of([file for own in frames for file in own])
     if not any(map(os.path.isfile, manifest.files)):
@@ -108,7 +110,7 @@ def review_sample(
     own = answer_priorities(tree, best)
     own.leaves[:, 1:], own.probabilities[:, 0] = -1, torch.tensor(confidences[drawn])
     found = Surveyed(manifest, torch.repeat_interleave(sizes), None, Priorities.spread([(firsts, own)], len(manifest)))
-    return Review(found, cases, tree)
+    return Review(found, cases, tree, is_sample=True)
 
 
 def review(given: PhotoOptions, flags: ReviewOptions, earlier: PhotoOptions | None, model_folder: str) -> Review:
@@ -120,6 +122,8 @@ def review(given: PhotoOptions, flags: ReviewOptions, earlier: PhotoOptions | No
         earlier: Where those of the model are, if ``fit`` has just made it. They count too.
         model_folder: Where the next model should go.
     """
+    photos, labels = (list(map(os.path.expanduser, own)) for own in (given.photos, given.labels))
+    given = replace(given, photos=photos, labels=labels)
     model, options = ScoringModel(flags.model) if flags.model else None, _joined(earlier, given)
     heaps = set(map(os.path.realpath, given.photos if flags.unlabelled else ()))
     manifest, taxonomy, own = _read(options, model.taxonomy if model else None, heaps)
@@ -131,11 +135,14 @@ def review(given: PhotoOptions, flags: ReviewOptions, earlier: PhotoOptions | No
         new |= set(in_taxonomy.values()) - known
 
     found = _surveyed(manifest, taxonomy, model, in_taxonomy, flags)
-    if options.group_by not in (None, *BY_FOLDER):
-        # The user's table has no group for new photos, and each frame of a burst would pass for one of its own.
+    if options.group_by not in (None, *BY_FOLDER) and (lacking := int((manifest.groups == "").sum())):
+        warn(
+            f"Your table has no {options.group_by!r} for {counted(lacking, 'picture')}, so their scenes stand in. For "
+            "figures that hold for a new one, give each a row, whose label may be blank."
+        )
         found.manifest = _with_scenes_for_groups(manifest, found.scenes)
     round_number = 1 + int(rounds_of(manifest).max())
-    cases, found.manifest = cases_of(found, _shown(manifest, flags), round_number)
+    cases = cases_of(found, _shown(manifest, flags), round_number)
     if not cases:
         raise InputError("There is nothing to ask: every picture has a label, and none can be doubted.")
 
@@ -156,7 +163,7 @@ def _joined(earlier: PhotoOptions | None, given: PhotoOptions) -> PhotoOptions:
     """Each folder and table once, in its last place."""
     if earlier is None:
         return given
-    photos = {os.path.realpath(os.path.expanduser(root)): root for root in (*earlier.photos, *given.photos)}
+    photos = {os.path.realpath(root): root for root in (*earlier.photos, *given.photos)}
     again = set(map(os.path.realpath, given.labels))
     sources = [source for source in earlier.sources if os.path.realpath(source[0]) not in again]
     with_tree = given if given.tree else earlier

@@ -116,7 +116,7 @@ def test_inner_labels_are_kept_though_they_are_not_fitted_on():
 def test_of_many_classes_the_highest_logits_and_the_total_are_kept():
     logits = 3 * torch.randn(5, 5000, generator=torch.Generator().manual_seed(0))
     seen = KeptSamples.of(
-        logits, torch.zeros(5).long(), logits.argmax(dim=1), torch.full((5,), -1), torch.ones(len(logits))
+        logits, torch.zeros(5).long(), logits.argmax(dim=1), torch.full((5,), -1), torch.ones(5), torch.full((5,), -1)
     )
     assert seen.values.shape == (5, 64)
     torch.testing.assert_close(seen.logits(5000).log_softmax(dim=1).topk(64), logits.log_softmax(dim=1).topk(64))

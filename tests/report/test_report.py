@@ -145,7 +145,7 @@ def test_the_report_of_a_tree_head(tmp_path):
 
     assert data["format_version"] == 1
     assert {f"lca/{key}": value for key, value in data["metrics"].items()} == metrics
-    assert page.sections == ["metrics", "recall", "confusion", "worst", "delta", "tree"]
+    assert page.sections == ["summary", "classes", "metrics", "recall", "confusion", "worst", "tree", "papers", "delta"]
     assert data["mistakes"]["all"] == [1, 1, 1]
     leaves = data["confusion"][0]
     assert leaves["axis"]["names"] == ["pug", "shih tzu", "husky", "cat"]
@@ -168,7 +168,7 @@ def test_the_report_of_a_tree_head(tmp_path):
 def test_a_flat_head_with_its_own_class_order(tmp_path):
     cases = [("husky", 0), ("cat", 1), ("shih tzu", 3), ("pug", 3)]
     _, data, page = reported(*experiment(tmp_path, cases=cases, head=dict(type="LinearClsHead", num_classes=4)))
-    assert page.sections == ["metrics", "recall", "confusion", "worst", "tree"]
+    assert page.sections == ["summary", "classes", "metrics", "recall", "confusion", "worst", "tree", "papers"]
     assert [(worst["truth"][-1], worst["prediction"][-1]) for worst in data["worst"]] == [("shih tzu", "pug")]
 
 
@@ -225,7 +225,7 @@ def test_a_calibrated_model(calibrated):
         "accuracy": [51 / 60],
         "ece": pytest.approx(stated - 51 / 60, abs=1e-6),
     }
-    assert "fallback" in page.sections
+    assert "Every trusted answer is withdrawn." in data["summary"]["findings"] and "fallback" not in page.sections
 
 
 def test_names_stay_text_and_nothing_is_fetched(calibrated):
@@ -356,7 +356,10 @@ def test_a_large_tree_is_binned_and_cut_and_says_so():
     truths, predictions = np.random.default_rng(0).integers(10_000, size=(2, 5000)).tolist()
     data = report_contents(outcomes_of(tree, truths, predictions), (1,), head)
     run = dict(config="", checkpoint="", head="", tta=False)
-    html = render_page({**data, "run": run}, [None] * len(data["worst"]))
+    html = render_page(
+        {**data, "run": run, "summary": dict(findings=[], round=[], advice=[], warnings=[])},
+        [None] * len(data["worst"]),
+    )
 
     assert [matrix["axis"]["size"] for matrix in data["confusion"]] == [500, 700, 7]
     assert all(sum(count for *_, count in matrix["counts"]) == 5000 for matrix in data["confusion"])

@@ -1,4 +1,5 @@
 import csv
+import functools
 import json
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import torch
 from bursts import write_bursts
 from PIL import Image
 
-from bilt_mm import apis
+from bilt_mm import Hierarchy, apis
 from bilt_mm.calibration.pooling import pooled
 from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.all_cores import in_batches
@@ -17,6 +18,7 @@ from bilt_mm.inference.preprocessing import Preprocessing
 from bilt_mm.photos.boxes import read_boxes
 from bilt_mm.photos.decoding import decode
 from bilt_mm.photos.manifest import Manifest
+from bilt_mm.photos.picture_index import PictureIndex
 from bilt_mm.results import resuming
 
 CATEGORIES = {"1": "animal", "2": "person", "3": "vehicle"}
@@ -132,7 +134,7 @@ def test_pooling_follows_its_formula():
         torch.randn(9, 4, generator=torch.Generator().manual_seed(0)),
         torch.tensor([0, 1, 1, 2, 0, 1, 2, 2, 2]),
     )
-    together = pooled(logits, units)
+    together = pooled(Hierarchy.from_paths([(name,) for name in "abcd"]), logits, units)
     for unit in range(3):
         torch.testing.assert_close(together[unit].softmax(0), logits[units == unit].softmax(1).mean(0))
         torch.testing.assert_close(together[unit].logsumexp(0), logits[units == unit].logsumexp(1).mean())
@@ -194,3 +196,34 @@ def test_all_cores_keep_the_order_and_the_callers_threads():
         assert {threads for _, threads in done} == {1} and torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(1)
+
+
+def test_blank_frames_do_not_outvote_an_animal():
+    tree, logits = Hierarchy.from_paths([("Blank",), ("fox",)]), torch.tensor([[9.0, 0], [0, 3], [9, 0], [9, 0]])
+    torch.testing.assert_close(pooled(tree, logits, torch.tensor([0, 0, 0, 1])), logits[[1, 3]])
+
+
+def test_another_cameras_boxes_are_refused(season):
+    scene("cam2/a.png")
+    write_megadetector({"cam1/a.png": []})
+    assert "names none of the pictures" in season.predict("cam2", "--boxes", "md.json", status=1)
+
+
+def test_cameras_with_folders_of_one_name_are_told_apart():
+    files = [f"season/cam{camera}/DCIM/100RECNX/IMG_{number}.JPG" for camera in range(30) for number in range(2)]
+    names = [file.removeprefix("season/") for file in reversed(files)]
+    assert PictureIndex.of_files(files).match_all(names, InputError) == {file: 59 - at for at, file in enumerate(files)}
+
+
+def test_saved_scores_are_grouped_and_two_files_rows_stay_apart(season):
+    labels = np.arange(400) % 2
+    np.savez("val.npz", logits=6.0 * np.eye(2)[labels] - 3, labels=labels, classes=["fox", "hare"])
+    Path("tree.txt").write_text("fox\nhare\n")
+    season.run("calibrate", "tree.txt", "val.npz", "--out", "trusted.pth")
+    season.predict = functools.partial(season.run, "predict", "trusted.pth")
+    for name, files in (("a", {}), ("b", {}), ("c", dict(files=["1.jpg", "2.jpg", "3.jpg"]))):
+        np.savez(f"{name}.npz", logits=[[3.0, -3], [-3, 3], [-1, 1.5]], **files)
+    assert len({row["group"] for row in answers(season, "a.npz", "b.npz")}) == 6
+    Path("seq.csv").write_text("file,seq\n1.jpg,x\n2.jpg,y\n3.jpg,x\n")
+    rows = answers(season, "c.npz", "--group-by", "seq", "--labels", "seq.csv")
+    assert [(row["file"], row["best_leaf"]) for row in rows] == [("1.jpg", "fox"), ("3.jpg", "fox"), ("2.jpg", "hare")]

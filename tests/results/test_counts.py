@@ -1,4 +1,5 @@
 import csv
+import itertools
 import re
 import shlex
 import shutil
@@ -24,7 +25,7 @@ def site(random, shares, size=600):
     is_right = (random.random(size) < 0.85) & (truths < 4)
     leaves = np.where(is_right, truths, np.where(truths == 4, 2, (truths + random.integers(1, 4, size)) % 4))
     confidences = np.where(is_right, random.uniform(0.6, 1, size), random.uniform(0.3, 0.9, size))
-    return Scenes(TREE, [], leaves, np.c_[confidences**0.5, confidences], confidences > 0.85, {}, {}), truths
+    return Scenes(TREE, [], leaves, np.c_[confidences**0.5, confidences], confidences > 0.85, {}), truths
 
 
 def counts_in(file):
@@ -147,6 +148,65 @@ def test_checks_that_would_mislead_are_refused(season):
             "file,label\n" + "".join(f"{file},{name}\n" for file, name in own.items()), "utf-8"
         )
         assert message in season.run("count", "answers.csv", "--checked", "checks.csv", "--out", "c.csv", status=1)
-    assert "no such column" in season.run("count", "answers.csv", "--by", "habitat", "--out", "c.csv", status=1)
+    assert "no column 'habitat'" in season.run("count", "answers.csv", "--by", "habitat", "--out", "c.csv", status=1)
     assert "Give the table that" in season.run("count", "checks.csv", "--out", "c.csv", status=1)
     assert not Path("c.csv").exists()
+
+
+def write_answers(rows):
+    """Of a model with the classes blank, deer and fox. Each row is a file, its best leaf and its group."""
+    lines = [f"{file},{best},{best or '(blank)'},,0.9,{best},0.9,0.5,{group}\n" for file, best, group in rows]
+    header = (
+        "file,best_leaf,trusted_label,trusted_level,trusted_confidence,kind_label,kind_confidence,threshold,group\n"
+    )
+    Path("answers.csv").write_text(header + "".join(lines))
+
+
+def test_empty_frames_hide_no_animal_and_an_empty_site_has_zeros(season):
+    rows = [
+        (f"a/{n}_{frame}.jpg", ("deer", "fox", "blank")[n % 3] if frame == 1 else "blank", n)
+        for n in range(30)
+        for frame in range(3)
+    ]
+    write_answers([*rows, ("b/1.jpg", "", 99)])
+    Path("checks.csv").write_text("file,label\n" + "".join(f"{file},{best}\n" for file, best, _ in rows))
+    season.run("count", "answers.csv", "--checked", "checks.csv", "--by", "site", "--out", "checked.csv")
+    season.run("count", "answers.csv", "--out", "unchecked.csv")
+    counts = counts_in("checked.csv")
+    assert [counts[name, "a"] for name in ("blank", "deer", "fox")] == [[10] * 3] * 3 and counts["fox", "b"] == [0] * 3
+    assert counts_in("unchecked.csv")["deer",][0] == pytest.approx(10, abs=1)
+
+    Path("elsewhere.csv").write_text(Path("checks.csv").read_text().replace("a/", "c/"))
+    assert "names any of the pictures" in season.run(
+        "count", "answers.csv", "--checked", "elsewhere.csv", "--out", "c.csv", status=1
+    )
+    Path("answers.csv").write_text(Path("answers.csv").read_text().replace("fox,fox", "fox,wolf"))
+    assert "has been edited" in season.run("count", "answers.csv", "--out", "c.csv", status=1)
+
+
+@needs_browser
+def test_what_a_person_skips_or_cannot_tell_widens_the_intervals_from_any_folder(season, monkeypatch):
+    season.predict("season", "season/wood", "--out", "answers.csv")
+    shutil.copytree("season", "elsewhere/season")
+    monkeypatch.chdir("elsewhere")
+    advice = shlex.split(
+        season.run("review", "../answers.csv", "--sample", 40, "--out", "audit").rpartition("run: bilt-mm ")[2]
+    )
+    with chromium() as new_browser:
+        page, unsure = new_browser()("audit/index.html"), itertools.cycle(["x", "ArrowRight"])
+        for _ in range(40):
+            name = season.truths[page.locator(".file bdi").inner_text().removeprefix("../")][-1]
+            page.keyboard.press(next(unsure) if name == "Canis lupus" else "/")
+            if name != "Canis lupus":
+                page.fill("#search", name)
+                page.keyboard.press("Enter")
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(download.value.suggested_filename)
+    said = season.run(*advice)
+    assert "48 scenes, which have 144" in said and "perhaps of any species" in said and "--out audit" in said
+    counts = counts_in("counts.csv")
+    assert (
+        counts["Canidae > Canis > Canis lupus",][1] == 0
+        and min(counts["Canidae > Canis",][2], counts["other species",][2]) >= 10
+    )

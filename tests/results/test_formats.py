@@ -156,6 +156,15 @@ def test_camtrap_dp_finds_downloaded_pictures_by_their_deployments(season):
     }
     assert added == {"wood1": "Canis lupus", "pond1": "'=Anas querquédula"} and "not added: 142 pictures" in said
 
+    Path("p/media").mkdir()
+    for name in ("wood", "pond"):
+        shutil.copy("season/wood/IMG_0001.jpg", f"p/media/{name}.jpg")
+    Path("p/media.csv").write_text(
+        "mediaID,deploymentID,timestamp,filePath\n1,wood,t,media/wood.jpg\n2,pond,t,media/pond.jpg"
+    )
+    season.predict("p", "--out", "flat.csv")
+    assert len({row["group"] for row in rows_of("flat.csv")}) == 2, "Two cameras at one time are two events."
+
 
 def test_sorting_follows_the_tree_and_no_photo_or_sidecar_is_changed(season):
     Path("season/wood/IMG_0000.jpg.xmp").write_text("mine")

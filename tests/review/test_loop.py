@@ -1,5 +1,6 @@
 """Rounds of labelling in a real browser, each followed by the command that is advised."""
 
+import csv
 import shlex
 import shutil
 from pathlib import Path
@@ -321,3 +322,72 @@ def test_a_picture_is_enlarged_to_its_full_size(suffix, run, new_browser):
     page.keyboard.press("z")
     type_label(page, "=Größe 100%25 > <b", "Shift+Enter")
     assert labels_in(save(page), photos=["one & #only"]) == {f"one & #only/50%.{suffix}": ("=Größe 100%25", "<b")}
+
+
+def origins():
+    manifest = Manifest.read("model/pictures.csv")
+    return {file: own.picked for file, own in zip(manifest.files, manifest.origins, strict=True) if own.round}
+
+
+def test_a_chosen_picture_counts_as_random_only_once_the_lots_before_it_are_done(advice, truths, run, new_browser):
+    opened = new_browser()
+    label(page := opened("round1/index.html"), truths, 30)
+    save(page)
+    advice, first = run(*run(*advice)), origins()
+    for count, least, most in ((1, 0, 2), (19, 3, 20)):
+        label(page := opened("round2/index.html"), truths, count)
+        save(page)
+        run(*advice)
+        assert least <= sum(origins()[file] != picked for file, picked in first.items()) <= most
+
+
+def test_a_late_save_of_an_earlier_page_and_its_old_command_lose_nothing(advice, truths, run, new_browser):
+    first = new_browser()("round1/index.html")
+    given = label(first, truths, 10)
+    save(first)
+    second_advice = run(*run(*advice))
+    given |= label(second := new_browser()("round2/index.html"), truths, 8) | label(first, truths, 6)
+    save(second), save(first)
+    for words in (second_advice, advice):
+        run(*words)
+        assert learnt() == given
+
+
+def test_two_folders_reviewed_into_one_place_save_apart(advice, run):
+    write_heap("other", scenes=2, seed=6)
+    assert run("review", "other", "--tree", "species.csv", *NETWORK, "--out", "round1")[3] != advice[3]
+
+
+def test_a_saved_file_outlasts_a_spreadsheet_and_a_corrected_tree(advice, truths, run, new_browser):
+    page = new_browser()("round1/index.html")
+    given = label(page, truths, 9)
+    given[shown(page)] = ("high", "high 1")
+    type_label(page, "high > 1", "Shift+Enter")
+    given[shown(page)] = ("low", "Åkerö")
+    type_label(page, "low > Åkerö", "Shift+Enter")
+    rows = list(csv.reader((file := Path(save(page))).read_text("utf-8-sig").splitlines()))
+    for row in rows[1:]:
+        row[1] = row[1] or " > ".join(given.setdefault(row[0], truths[row[0]]))
+    with file.open("w", encoding="cp1252", newline="") as text:
+        csv.writer(text, delimiter=";").writerows(rows)
+    Path("species.csv").write_text("family,species\nlow,1\nhigh,2\nhigh,10\n")
+    run(*advice, status=1)
+    assert "--label-options encoding=cp1252" in run.said
+    run(*advice, "--label-options", "encoding=cp1252")
+    assert learnt() == {file: ("high", "2") if own == ("low", "2") else own for file, own in given.items()}
+    assert list(origins().values()).count("random") == 10 and len(origins()) == len(given) >= 30
+
+
+def test_the_users_own_folders_prevail_over_the_list_that_stands_in_for_a_lost_file(truths, run, new_browser):
+    write_bursts("old", scenes=4, frames=1, seed=2)
+    advice = run("review", "old", "heap", "--labels", "old", "--unlabelled", *NETWORK, "--out", "round1")
+    given = label(page := new_browser()("round1/index.html"), truths, 4)
+    Path(save(page)).rename("labels.csv")
+    second = run(*("labels.csv" if word.startswith("labels-") else word for word in advice))
+    Path("labels.csv").unlink()
+    Path("old/high/3").rename("old/high/renamed")
+    advice = run(*second)
+    given |= label(page := new_browser()("round2/index.html"), truths, 1)
+    save(page)
+    run(*advice)
+    assert given.items() <= learnt().items() and list(learnt().values()).count(("high", "renamed")) == 4

@@ -12,11 +12,16 @@ function entryOf(label) {
   return searchable.get(label);
 }
 
-// What is typed, under the group that it names; null if a class of that name exists, or the group is ambiguous.
+// What is typed, under the group that it names; null if it exists, or the group is ambiguous.
 function newLabel(typed, entries) {
   const steps = typed.split(">").map((name) => name.trim().replace(/\s+/g, " ")).filter(Boolean);
   const named = (name) => entries.filter(({ names }) => names.includes(plain(name))).map(({ label }) => label);
-  if (!steps.length || named(steps.at(-1)).length) return null;
+  if (!steps.length || (steps.length === 1 && named(steps[0]).length)) return null;
+  // A name that another group has, as an epithet may, is made its own by its group's.
+  const namesakes = named(steps.at(-1));
+  if (namesakes.some((label) => startsOf(label).some((start) => named(steps.at(-2)).includes(start)))) return null;
+  if (namesakes.length) steps.push(`${steps.at(-2)} ${steps.pop()}`);
+  if (named(steps.at(-1)).length) return null;
   let path = "";
   for (const step of steps) {
     const below = named(step).filter((label) => !path || label.startsWith(`${path} > `));
@@ -35,17 +40,20 @@ function search() {
   const fitting = entries.filter(({ text }) => words.every((word) => text.includes(word))).map((entry) => [nearness(entry), entry.label]);
   matches = fitting.sort((a, b) => b[0] - a[0]).slice(0, MOST_MATCHES).map(([, label]) => ({ label }));
   // Where it is typed under another group, the class that has the name is offered.
-  if (!matches.length) matches = entries.filter(({ names }) => names.includes(last)).map(({ label }) => ({ label }));
+  const isExact = matches.length > 0;
+  if (!isExact) matches = entries.filter(({ names }) => names.includes(last)).map(({ label }) => ({ label }));
   const made = newLabel(typed, entries);
   if (made) matches.push({ label: made, isNew: true });
-  // A typing slip and Enter must not make a class.
-  mark(matches[0]?.isNew ? -1 : 0);
+  // A typing slip and Enter must neither make a class nor take a namesake.
+  mark(isExact ? 0 : -1);
 }
 
 function mark(at) {
   marked = Math.min(matches.length - 1, at);
   const item = ({ label, isNew }, place) => {
-    const note = isNew ? ["New class ", element("kbd", {}, "Shift+Enter"), " "] : [];
+    const parent = startsOf(label).at(-2), known = [...data.names, ...recentLabels()];
+    const ends = isNew && known.includes(parent) && !known.some((other) => other.startsWith(`${parent} > `));
+    const note = isNew ? [ends ? `New class, which makes ${lastName(parent)} a group, and no answer of its own ` : "New class ", element("kbd", {}, "Shift+Enter"), " "] : [];
     const others = data.aliases[label] && element("small", {}, data.aliases[label].slice(0, 2).join(", "));
     return element("button", { ariaCurrent: String(place === marked), onclick: () => take(label) }, ...note, nameOf(label), others);
   };

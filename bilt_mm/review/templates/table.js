@@ -1,14 +1,16 @@
 // The saved file: every label so far, in the format of pictures.csv.
-const onPage = new Set([...data.anchors, ...data.cases.map(({ row }) => row)]);
+// Why each open picture was asked for, which a label that is typed into its row must not hide.
+const onPage = new Map([...data.anchors.map((row) => [row, "chosen"]), ...data.cases.map(({ row, picked }) => [row, picked])]);
 
 function browserName() {
   if (!recall("browser")) store("browser", Math.random().toString(36).slice(2, 10));
   return recall("browser");
 }
 
-function cellsOf(given) {
+function cellsOf(given, row) {
   const decision = decisions.get(given[ID]);
-  if (!decision) return given;
+  const isOpen = !given[LABEL] && !given[LEFT_OUT] && onPage.has(row);
+  if (!decision) return isOpen ? Object.assign([...given], { [ORIGIN]: `round ${data.round} ${onPage.get(row)}` }) : given;
   const { label, round, picked, checked } = decision, isNew = label && (!inTree.has(label) || newInTree.has(label));
   const origin = [`round ${round}`, picked, isNew && "new", checked && "checked"].filter(Boolean).join(" ");
   return Object.assign([...given], { [LABEL]: label, [LEFT_OUT]: label ? "" : data.dropped, [ORIGIN]: origin });
@@ -17,7 +19,9 @@ function cellsOf(given) {
 function table(time) {
   // No cell may start like a formula. The reader takes the apostrophe off again.
   const quoted = (text) => `"${/^[=+@-]/.test(text.normalize("NFKC")) ? "'" : ""}${text.replaceAll('"', '""')}"`;
-  const rows = data.rows.map(cellsOf).filter((cells, row) => cells[LABEL] || cells[LEFT_OUT] || onPage.has(row));
+  const drawn = new Set(data.cases.flatMap((own) => (decisions.has(idOf(own.row)) ? own.drawn.map(idOf) : [])));
+  const asDrawn = (cells) => (drawn.has(cells[ID]) ? Object.assign([...cells], { [ORIGIN]: cells[ORIGIN].replace("chosen", "random") }) : cells);
+  const rows = data.rows.map(cellsOf).map(asDrawn).filter((cells, row) => cells[LABEL] || cells[LEFT_OUT] || onPage.has(row));
   const header = [...data.header, `browser=${browserName()}`, `saved=${new Date(time).toISOString()}`];
   // Excel takes a file for UTF-8 only if it starts with this mark.
   return `\ufeff${[header, ...rows].map((cells) => cells.map(quoted).join(",")).join("\n")}\n`;

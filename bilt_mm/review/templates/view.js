@@ -111,7 +111,8 @@ function choicesFor(own) {
   });
   if (first) shortcuts.enter = () => decide(first);
   const groups = (first ? groupsAbove(first) : []).map(({ start, key }) => button(key, () => decide(start), "Only ", element("bdi", {}, lastName(start))));
-  const others = [button("/", choose, first ? "Another label" : "Choose a label"), button("X", () => decide(""), "Leave out")];
+  const others = [button("/", choose, first ? "Another label" : "Choose a label"), button("X", () => decide(""), data.isSample ? "Cannot tell" : "Leave out")];
+  if (data.isSample) others.push(button("N", () => decide("blank"), "Nothing there"));
   const made = (own.kind === "grid" ? membersOf(own) : [own.row]).map(decisionOf).find(Boolean);
   const state = made && element("p", { className: "decided" }, made.label ? `Labelled ${lastName(made.label)}` : "Left out");
   return element("div", { className: "choices" }, state, ...rows, element("div", { className: "row" }, ...groups, ...others));
