@@ -1,6 +1,7 @@
 """A detector's boxes, from MegaDetector's or COCO's JSON."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -111,6 +112,8 @@ def read_boxes(paths: Sequence[str], files: Sequence[str], least_confidence: flo
             places = pictures.match_all(names, file.error)
             for picture, found in (_coco if is_coco else _megadetector)(file, document, places):
                 detections.found[picture] = sorted(found, key=lambda own: -own.confidence)
+                if not all(own.category.strip() and math.isfinite(own.confidence) for own in found):
+                    raise file.error(f"A box of {picture} lacks its category's name or its confidence.")
                 detections.names[picture] = names[places[picture]]
             if not is_coco:
                 detections.info, detections.categories = (

@@ -28,6 +28,8 @@ _PAGE_FILE = re.compile(r"labels-round(\d+)-[0-9a-f]{6}")
 # Chrome, Firefox and Safari number a second download in these ways.
 _COPY = r"( ?\(\d+\)|-\d+)?"
 _HEADER_WITHIN = 5
+_MARK = re.compile("format_version=|left_out", re.IGNORECASE)
+_NEEDED = ("file", "label", "left_out", "id", "origin")
 
 
 class SavedRow(NamedTuple):
@@ -61,11 +63,15 @@ class SavedLabels:
     @classmethod
     def of(cls, file: TextFile, delimiter: str | None = None) -> "SavedLabels | None":
         """None if the table is not ours."""
-        if not any("format_version=" in line.lower() for line in islice(file.lines(), _HEADER_WITHIN)):
+        if not any(_MARK.search(line) for line in islice(file.lines(), _HEADER_WITHIN)):
             return None
         for line, row in islice(file.rows(delimiter), _HEADER_WITHIN):
-            header = tuple(heading.lower() for heading in row)
-            if {"file", "label", "id"} <= set(header) and (facts := facts_in(row)):
+            header, facts = tuple(heading.lower() for heading in row), facts_in(row)
+            lacking = [heading for heading in _NEEDED if heading not in header]
+            if facts and lacking:
+                raise file.error(f"The column {lacking[0]!r} has been deleted or renamed. Put it back.", line)
+            # The last headings have no cells, and a person may have deleted them.
+            if not lacking:
                 return cls(file, header, facts, line + 1)
         return None
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,13 +70,19 @@ def write_record(table: Path, tree: Hierarchy, post: PostProcessor | None, is_as
         path.write_text(json.dumps({"format": _FORMAT, **versioned("answers record", **content)}) + "\n")
 
 
+class _Table(TextFile):
+    def error(self, message: str, line: int | None = None) -> InputError:
+        """The commands that read it take no encoding."""
+        return super().error(re.sub(r", or name its encoding.*", ", or as a workbook.", message), line)
+
+
 def is_answers_table(path: str) -> bool:
     """Whether a file is such a table."""
     if not (os.path.isfile(path) and Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx")):
         return False
     return any(
         "best_leaf" in line and "trusted_label" in line
-        for _, line in zip(range(5), TextFile(path).lines(), strict=False)
+        for _, line in zip(range(5), TextFile(path, "latin-1").lines(), strict=False)
     )
 
 
@@ -108,7 +115,7 @@ class Scenes:
     @classmethod
     def read(cls, path: str, by: Sequence[str] = ()) -> "Scenes":
         """``by`` has columns, or "site" for the folder and "month" for the EXIF time."""
-        table = TextFile(path)
+        table = _Table(path)
         rows = table.rows()
         header = next((row for _, row in rows if len(row) > 1), ())
         at = {heading.lower(): number for number, heading in enumerate(header)}
@@ -117,6 +124,8 @@ class Scenes:
         levels = [
             own for own in header[at["trusted_confidence"] + 1 : at["threshold"]] if own.lower().endswith("_label")
         ]
+        if not levels:
+            raise table.error("Its columns have been moved. Put them back as `bilt-mm predict` wrote them.")
         if unknown := [own for own in by if own.lower() not in (*at, "site", "folder", "month")]:
             raise table.error(
                 f"--by takes site, month or a column of the answers, and there is no column {unknown[0]!r}."

@@ -15,7 +15,7 @@ from bilt_mm.photos.manifest import Manifest
 from bilt_mm.report.thumbnails import encoded
 
 _COPIES = "large"
-# As JPEG in Base64, that is about 80 MB.
+# As JPEG in Base64, that is about 120 MB.
 _PAGE_PIXELS = 4e8
 _LARGE_SIDE, _SMALL_SIDE, _COPY_SIDE = 800, 240, 4096
 

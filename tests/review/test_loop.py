@@ -391,3 +391,14 @@ def test_the_users_own_folders_prevail_over_the_list_that_stands_in_for_a_lost_f
     save(page)
     run(*advice)
     assert given.items() <= learnt().items() and list(learnt().values()).count(("high", "renamed")) == 4
+
+
+def test_a_saved_file_needs_its_origins_but_not_its_last_headings(advice, truths, run, new_browser):
+    given = label(page := new_browser()("round1/index.html"), truths, 9)
+    header, rest = Path(save(page)).read_text("utf-8-sig").split("\n", 1)
+    Path("renamed.csv").write_text(f"{header.replace('origin', 'source', 1)}\n{rest}")
+    run("fit", "heap", "--labels", "renamed.csv", *NETWORK, "--out", "model", status=1)
+    assert "The column 'origin' has been deleted or renamed" in run.said
+    Path("trimmed.csv").write_text(",".join(header.split(",")[:8]) + f"\n{rest}")
+    run("fit", "heap", "--labels", "trimmed.csv", *NETWORK, "--out", "model")
+    assert learnt() == given and list(origins().values()).count("random") == 3
