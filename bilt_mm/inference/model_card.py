@@ -55,7 +55,8 @@ def model_card(checkpoint: Checkpoint, tree: Hierarchy, post: PostProcessor | No
             )
         ),
         "## Licence",
-        f"{_licence(checkpoint)} The terms of the training photos are their owner's to state. `predict.py` is a "
+        _licence(checkpoint),
+        "The terms of the training photos are their owner's to state. `predict.py` is a "
         "part of bilt_mm, under the Apache License 2.0.",
     ]
     return "\n\n".join(parts) + "\n"
