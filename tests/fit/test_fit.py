@@ -21,11 +21,11 @@ from bilt_mm.errors import CheckpointError, InputError
 from bilt_mm.fit import time_limit
 from bilt_mm.fit.planning import FitOptions, Plan
 from bilt_mm.fit.recipes import Recipe
-from bilt_mm.fit.summary import summary
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE, TimmFeatures, describe_licence, usable_size
 from bilt_mm.models.heads import TreePriorHead
 from bilt_mm.photos.manifest import Manifest
+from bilt_mm.report import findings
 
 LARGE, SMALL = DEFAULT_BACKBONE, "mobilenetv3_large_100.ra_in1k"
 FOLDERS = {"/".join(path): HUES[path[-1]] for path in PATHS}
@@ -67,10 +67,16 @@ def test_each_family_trains_predicts_without_its_source_and_exports(backbone, lo
 
 def test_the_advice_names_the_classes_that_it_compares(local_weights):
     assert fit(local_weights("test_convnext"), epochs=1) == 0
-    recalls = metrics() | {"lca/recall_few": 46, "lca/recall_medium": 73}
-    assert "or --balance: they get 46%, and those with more get 73%." in summary(Path("out"), recalls)
-    assert "those with over 100 get 87%." in summary(Path("out"), recalls | {"lca/recall_many": 87})
-    assert "--balance" not in summary(Path("out"), recalls | {"lca/recall_few": 70})
+    report = json.loads(Path("out/report/report.json").read_bytes())
+    figures = Checkpoint.read("out/model.pth").fit_figures
+
+    def advice(**recalls):
+        metrics = report["metrics"] | {"recall_few": 46, "recall_medium": 73} | recalls
+        return " ".join(findings.advice(report | {"metrics": metrics}, figures))
+
+    assert "or --balance: they get 46%, and those with more get 73%." in advice()
+    assert "those with over 100 get 87%." in advice(recall_many=87)
+    assert "--balance" not in advice(recall_few=70)
 
 
 def test_it_goes_on_where_it_stopped(local_weights, monkeypatch, capsys):
