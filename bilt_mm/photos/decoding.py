@@ -11,11 +11,13 @@ import logging
 import math
 import re
 import struct
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import PREFIXES as TIFF_STARTS
 
@@ -36,6 +38,8 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _NEARLY_WHITE = 240
+_SETTINGS_LOCK = threading.Lock()
+_earlier_settings: list[bool] = []
 
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _MOST_JPEG_ZEROS = 64
@@ -193,8 +197,23 @@ def _by_opencv(
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels is not None and channels == "rgb" else pixels
 
 
+@contextmanager
+def _refusing_truncated() -> Iterator[None]:
+    """Other libraries, such as MegaDetector, tell Pillow to fill in a file that is cut off, for the whole process."""
+    with _SETTINGS_LOCK:
+        _earlier_settings.append(ImageFile.LOAD_TRUNCATED_IMAGES)
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
+    try:
+        yield
+    finally:
+        # Only the first thread to come saw their setting, and the last to leave puts it back.
+        with _SETTINGS_LOCK:
+            ImageFile.LOAD_TRUNCATED_IMAGES = _earlier_settings.pop()
+
+
 def _loaded(picture: Image.Image) -> Picture:
-    picture.load()
+    with _refusing_truncated():
+        picture.load()
     if picture.mode.startswith(("I", "F")):
         samples = np.atleast_3d(np.asarray(picture))
         if "transparency" not in picture.info:

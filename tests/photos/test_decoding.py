@@ -2,6 +2,7 @@
 
 import io
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tifffile
 import torch
 from mmpretrain.registry import TRANSFORMS
-from PIL import Image
+from PIL import Image, ImageFile
 from projects import HUES, PATHS, RESNET, config, evaluate, train, write_images
 
 import bilt_mm
@@ -200,3 +201,15 @@ def test_a_new_model_sees_both_ends_of_a_long_picture(tmp_path, monkeypatch, bac
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has servers without libGL")
 def test_an_installation_needs_no_desktop():
     assert "QT" not in cv2.getBuildInformation().partition("GUI:")[2].splitlines()[0]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "GIF", "PPM", "JPEG"])
+def test_a_cut_file_is_refused_though_another_library_tells_pillow_to_fill_it_in(kind, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    file = io.BytesIO()
+    Image.fromarray(np.random.RandomState(0).randint(256, size=(128, 128, 3), dtype=np.uint8)).save(file, kind)
+    whole = file.getvalue()
+    with ThreadPoolExecutor(4) as threads:
+        problems = list(threads.map(problem_with, [whole, whole[: len(whole) // 2]] * 20))
+    assert list(map(bool, problems)) == [False, True] * 20
+    assert ImageFile.LOAD_TRUNCATED_IMAGES

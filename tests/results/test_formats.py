@@ -60,7 +60,9 @@ def test_megadetectors_json_has_one_trusted_classification_for_each_picture(seas
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("megadetector"), reason="needs megadetector-utils")
-def test_megadetectors_own_validator_accepts_it(season):
+def test_megadetectors_own_validator_accepts_it(season, monkeypatch):
+    # The import switches this on, and later tests should not inherit that.
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", False)
     validator = importlib.import_module("megadetector.postprocessing.validate_batch_results")
     Path("season/pond/cut.jpg").write_bytes(b"")
     season.predict("season", "--format", "megadetector", "--out", "whole.json", status=1)
