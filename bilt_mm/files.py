@@ -42,6 +42,11 @@ def unused_path(path: Path, mark: str) -> Path:
     return next(candidate for candidate in numbered if not os.path.lexists(candidate))
 
 
+def free_path(path: Path, mark: str = "_") -> Path:
+    """``path`` itself or, if something bears that name, the first numbered one."""
+    return unused_path(path, mark) if os.path.lexists(path) else path
+
+
 @contextmanager
 def atomic_path(path: str | os.PathLike[str], keep_earlier: bool = False) -> Iterator[Path]:
     """Yield a temporary path beside ``path``, which takes its place once the block succeeds.

@@ -9,7 +9,7 @@ from bilt_mm.calibration.saved_scores import is_scores_file
 from bilt_mm.cli.options import add_scores_arguments, scores_file
 from bilt_mm.cli.project_options import add_label_arguments, given_options
 from bilt_mm.errors import InputError
-from bilt_mm.files import unused_path
+from bilt_mm.files import free_path
 from bilt_mm.fit.fit_folder import folder_for_next, photos_of
 from bilt_mm.messages import counted, shell_words
 from bilt_mm.models.backbones.timm_features import DEFAULT_BACKBONE
@@ -74,10 +74,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _sample(answers: str, count: int, checked: Sequence[str]) -> Review:
-    scenes, out = Scenes.read(answers), Path("counts.csv")
+    scenes, out = Scenes.read(answers), free_path(Path("counts.csv"))
     files = dict(zip(scenes.names, scenes.files, strict=True))
     result = review_sample(scenes.tree, files, scenes.leaves, scenes.confidences[:, -1], count)
-    out = unused_path(out, "_") if out.exists() else out
     earlier = [word for file in checked for word in ("--checked", file)]
     result.command = lambda saved: ["bilt-mm", "count", answers, *earlier, "--checked", saved, "--out", str(out)]
     return result

@@ -19,7 +19,7 @@ from bilt_mm.engine.configs import load_config
 from bilt_mm.engine.feature_pass import FeatureNetwork
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.errors import InputError
-from bilt_mm.files import atomic_path, copy_file, require_new, unused_path
+from bilt_mm.files import atomic_path, copy_file, free_path, require_new, unused_path
 from bilt_mm.fit.planning import UNLABELLED, FitOptions, Plan
 from bilt_mm.fit.project import FileNames, choose_recipe, config_text, write_data, write_text
 from bilt_mm.fit.recipes import Recipe
@@ -172,7 +172,7 @@ def folder_for_next(model: str | None) -> str:
     """Where the model after this one should go: into its folder, or else into a new one."""
     if (folder := _folder_of(model)) and (folder / RECORD).exists():
         return str(folder)
-    return str(unused_path(Path("model"), "_")) if os.path.lexists("model") else "model"
+    return str(free_path(Path("model")))
 
 
 def _folder_of(model: str | os.PathLike[str] | None) -> Path | None:

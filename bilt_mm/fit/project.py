@@ -11,7 +11,7 @@ from bilt_mm.checkpoints import Checkpoint
 from bilt_mm.engine.image_record import ALLOW_KEY
 from bilt_mm.engine.tuning import usable_device
 from bilt_mm.errors import InputError
-from bilt_mm.files import atomic_path, require_new, unused_path
+from bilt_mm.files import atomic_path, free_path, require_new
 from bilt_mm.fit.planning import TARGET_ACCURACY, FitOptions, Plan
 from bilt_mm.fit.recipes import RESNETS, Recipe
 from bilt_mm.fit.time_limit import best_within, measure
@@ -44,7 +44,7 @@ def init(options: FitOptions, out: Path) -> tuple[Plan, Recipe, FileNames]:
     plan = Plan.of(options)
     recipe = choose_recipe(plan)
     wanted = (out.with_name(f"{out.stem}.{name}") for name in FileNames())
-    names = FileNames(*((unused_path(path, "-") if os.path.lexists(path) else path).name for path in wanted))
+    names = FileNames(*(free_path(path, "-").name for path in wanted))
     write_data(plan, out.parent, names)
     write_text(out, config_text(plan, recipe, names))
     return plan, recipe, names

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bilt_mm.errors import InputError
-from bilt_mm.files import unused_path
+from bilt_mm.files import free_path
 from bilt_mm.functional.counts import LEVEL, Counts, checks_to_halve
 from bilt_mm.hierarchy import Hierarchy
 from bilt_mm.messages import counted, shell_words
@@ -50,7 +50,7 @@ def explanation(scenes: Scenes, checks: Checks | None, answers: str, files: Sequ
         # That page remembers what has been done.
         words = ["--sample", str(done + more), "--out", checks.page]
     else:
-        words += ["--out", str(unused_path(Path("check"), "_")) if Path("check").exists() else "check"]
+        words += ["--out", str(free_path(Path("check")))]
     command = shell_words(["bilt-mm", "review", answers, *words])
     if done == size:
         return f"{units} A person has checked them all."

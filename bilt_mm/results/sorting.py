@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from bilt_mm.errors import InputError
-from bilt_mm.files import atomic_folder, link_or_copy, require_no_files, unused_path
+from bilt_mm.files import atomic_folder, free_path, link_or_copy, require_no_files
 from bilt_mm.messages import counted, tell
 from bilt_mm.photos.manifest import Label
 
@@ -35,7 +35,7 @@ def sort_into(folder: Path, labels: Mapping[str, Collection[Label]], root: str) 
             if label and label not in places:
                 name = _FORBIDDEN.sub("_", label[-1][:_LONGEST_NAME])
                 path = place_of(label[:-1]) / (f"_{name}" if _DEVICE.fullmatch(name) else name)
-                places[label] = _free(path)
+                places[label] = free_path(path)
                 places[label].mkdir()
             return places.get(label, top)
 
@@ -43,9 +43,5 @@ def sort_into(folder: Path, labels: Mapping[str, Collection[Label]], root: str) 
             *above, name = Path(os.path.relpath(file, root)).parts
             start = "".join(f"{part}_" for part in above)[-_LONGEST_NAME // 2 :].lstrip(".")
             for label in own:
-                link_or_copy(Path(file), _free(place_of(label) / (start + name)))
+                link_or_copy(Path(file), free_path(place_of(label) / (start + name)))
     tell(f"{folder} has {counted(len(labels), 'picture')}, sorted by their answers.")
-
-
-def _free(path: Path) -> Path:
-    return unused_path(path, "_") if os.path.lexists(path) else path
